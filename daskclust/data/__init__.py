@@ -1,0 +1,1 @@
+"""Inputs as blocks of rows, and results as Zarr stores."""

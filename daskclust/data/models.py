@@ -1,0 +1,88 @@
+"""Saved models: a Zarr group of arrays, with the rest as JSON attributes. Nothing is pickled."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from ..errors import InputError
+from .locations import absolute, public_name
+from .stores import MARK, replacing
+from .zarr_source import ZarrSource
+
+FORMAT_VERSION = 1
+
+
+class SavedModel(NamedTuple):
+    """An estimator's class name, its parameters and what it learned."""
+
+    estimator: str
+    params: dict[str, Any]
+    state: dict[str, Any]
+
+
+def _pack(value: Any, group: zarr.Group, name: str) -> Any:
+    """Make a value plain JSON, by moving its arrays into the group."""
+    if isinstance(value, dict):
+        return {key: _pack(item, group, f"{name}.{key}") for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        group.create_array(
+            name,
+            data=value,
+            compressors=[ZstdCodec(), Crc32cCodec()],
+            config={"write_empty_chunks": True},
+        )
+        return {"$array": name}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpack(value: Any, group: zarr.Group) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "$array" not in value:
+        return {key: _unpack(item, group) for key, item in value.items()}
+    array = group[value["$array"]]
+    if not isinstance(array, zarr.Array):
+        raise KeyError(value["$array"])
+    return ZarrSource(array).read(0, array.shape[0])
+
+
+def write_model(model: SavedModel, path: str | os.PathLike[str]) -> None:
+    """Write a model, replacing an earlier one only once the new one is whole."""
+    with replacing(path, "model") as location:
+        group = zarr.create_group(location)
+        group.attrs[MARK] = {
+            "kind": "model",
+            "format_version": FORMAT_VERSION,
+            "estimator": model.estimator,
+            "params": _pack(model.params, group, "params"),
+            "state": {key: _pack(value, group, key) for key, value in model.state.items()},
+        }
+
+
+def read_model(path: str | os.PathLike[str]) -> SavedModel:
+    """Read a model of any format version up to this one."""
+    name = public_name(path)
+    try:
+        group = zarr.open_group(absolute(path), mode="r")
+        record: Any = group.attrs[MARK]
+        version = record["format_version"]
+        if record["kind"] != "model":
+            raise KeyError("model")
+        if version <= FORMAT_VERSION:
+            return SavedModel(
+                record["estimator"],
+                _unpack(record["params"], group),
+                _unpack(record["state"], group),
+            )
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{name} is not a whole daskclust model ({type(error).__name__}: {error}). "
+            "Give a path that `save` or a job wrote."
+        ) from error
+    raise InputError(
+        f"{name} has model format version {version}, and this daskclust reads up to "
+        f"{FORMAT_VERSION}. Upgrade daskclust."
+    )

@@ -1,0 +1,77 @@
+"""Progress of long work: a bar on a terminal, plain lines elsewhere, nothing for quick work."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import dask.config
+from tqdm import tqdm
+
+QUIET_SECONDS = 2.0
+LINE_SECONDS = 10.0
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, about {remaining} left"
+_LINE = "daskclust: {desc}: {percentage:.0f}% after {elapsed}, about {remaining} left"
+
+_current: ContextVar["Stage | None"] = ContextVar("stage", default=None)
+
+
+class Stage:
+    """A stretch of work, measured in passes. `passes` may be revised as it goes."""
+
+    def __init__(self, name: str, passes: float) -> None:
+        self.name, self.passes, self.done = name, passes, 0.0
+        self._started = time.monotonic()
+        self._next_report = self._started + QUIET_SECONDS
+        self._bar: tqdm | None = None
+
+    def advance(self, passes: float) -> None:
+        """Count work done, and report if it is time."""
+        self.done += passes
+        now = time.monotonic()
+        if now < self._next_report or not dask.config.get("daskclust.progress", True):
+            return
+        total = max(self.passes, self.done)
+        if not sys.stderr.isatty():
+            line = tqdm.format_meter(
+                self.done, total, now - self._started, prefix=self.name, bar_format=_LINE
+            )
+            print(line, file=sys.stderr, flush=True)
+            self._next_report = now + LINE_SECONDS
+            return
+        if self._bar is None:
+            self._bar = tqdm(desc=self.name, total=total, bar_format=_BAR, leave=False)
+            self._bar.start_t -= now - self._started
+        self._bar.n, self._bar.total = self.done, total
+        self._bar.refresh()
+        self._next_report = now + 0.1
+
+    def close(self) -> None:
+        """Clear the bar."""
+        if self._bar is not None:
+            self._bar.close()
+
+
+@contextmanager
+def stage(name: str, passes: float = 1) -> Iterator[Stage]:
+    """Report the passes made inside this block under one name."""
+    opened = Stage(name, passes)
+    token = _current.set(opened)
+    try:
+        yield opened
+    finally:
+        _current.reset(token)
+        opened.close()
+
+
+def advance(passes: float) -> None:
+    """Count work towards the innermost stage, if there is one."""
+    if (current := _current.get()) is not None:
+        current.advance(passes)
+
+
+def expect(passes: float) -> None:
+    """Revise how many more passes the innermost stage will take."""
+    if (current := _current.get()) is not None:
+        current.passes = current.done + passes

@@ -1,0 +1,66 @@
+"""Results with one entry a row: NumPy arrays for input in memory, lazy Dask arrays otherwise."""
+
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from ..data.source import Source
+from ..numeric.jit import Array
+from ..numeric.spaces import Space
+from . import progress
+from .schedulers import current_scheduler
+from .shard import Block, embed
+from .table import Table
+
+_RESULT_CHUNK_BYTES = 2**25
+
+
+def _on_block(block: Block, function: Callable[[Array], Array]) -> Array:
+    return function(block.rows)
+
+
+def _on_chunk(
+    chunk: Array, space: Space, function: Callable[[Array], Array], block_info: Any = None
+) -> Array:
+    return function(embed(space, chunk, block_info[0]["array-location"][0][0]))
+
+
+def map_rows(
+    source: Source,
+    space: Space,
+    function: Callable[[Array], Array],
+    dtype: Any,
+    width: int | None = None,
+    work: int = 0,
+) -> Array | da.Array:
+    """Apply a function of embedded rows, which gives a value, or `width` values, for each."""
+    if not source.lazy:
+        table = Table(source, None, space, work=work, hold=False)
+        with progress.stage("labelling"):
+            return np.concatenate(table.gather(partial(_on_block, function=function)))
+    rows = source.to_dask()
+    if width is not None:
+        most = max(1, _RESULT_CHUNK_BYTES // (8 * width))
+        cut = (da.core.normalize_chunks(most, (size,))[0] for size in rows.chunks[0])
+        rows = rows.rechunk({0: tuple(size for sizes in cut for size in sizes)}, method="tasks")
+    columns = () if width is None else (width,)
+    return rows.map_blocks(
+        _on_chunk,
+        space=space,
+        function=function,
+        chunks=(rows.chunks[0], *columns),
+        drop_axis=() if columns else 1,
+        meta=np.empty((0, *columns), dtype),
+        name=f"daskclust-{uuid.uuid4().hex}",
+    )
+
+
+def run_writes(work: list[da.Array], chunk_bytes: int) -> None:
+    """Do planned writes within the budget, given the size of the largest chunk that they read."""
+    scheduler = current_scheduler()
+    with progress.stage("writing"):
+        scheduler.write(work, scheduler.budget.slots(4 * max(chunk_bytes, 1), scheduler.threads))

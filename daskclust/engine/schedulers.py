@@ -1,0 +1,136 @@
+"""Where a graph runs: on the current `distributed.Client`, or else on Dask's threads."""
+
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask.config
+import dask.threaded
+from dask.core import flatten
+from dask.system import CPU_COUNT
+
+from ..data.source import Graph
+from . import progress
+from .budget import Budget
+
+_ONE_THREAD = ("sync", "synchronous", "single-threaded")
+
+
+@functools.cache
+def _machine_memory() -> int:
+    from distributed.system import memory_limit  # Slow to import.
+
+    return int(memory_limit())
+
+
+class Threads:
+    """Dask's threaded scheduler in this process."""
+
+    remote = False
+    workers = 1
+
+    def __init__(self) -> None:
+        serial = dask.config.get("scheduler", None) in _ONE_THREAD
+        self.threads = 1 if serial else dask.config.get("num_workers", None) or CPU_COUNT
+        self.budget = Budget.from_config(_machine_memory())
+
+    def run(self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]) -> list[Any]:
+        """Compute keys. Finishing all the milestones counts as one pass."""
+        if len(graph) == 1 and not graph[keys[0]].dependencies:
+            # One task needs no scheduling, which would cost more than a small pass.
+            result = graph[keys[0]]()
+            progress.advance(len(milestones))
+            return [result]
+        report = _reporter(milestones)
+        return list(dask.threaded.get(graph, keys, num_workers=slots, callbacks=[report]))
+
+    def hold(self, graph: Graph, keys: list[Any], slots: int) -> list[Any]:
+        """Compute keys and keep them, as arguments for later tasks."""
+        return self.run(graph, keys, slots, ())
+
+    def write(self, work: Sequence[Any], slots: int) -> None:
+        """Compute Dask arrays for their effects. No task is still running after an error."""
+        report = _reporter(list(flatten([array.__dask_keys__() for array in work])))
+        with ThreadPoolExecutor(slots) as pool:
+            dask.compute(*work, scheduler="threads", pool=pool, callbacks=[report])
+
+
+def _reporter(milestones: Sequence[Any]) -> tuple[Any, ...]:
+    """A Dask callback that advances progress."""
+    watched = set(milestones)
+
+    def after_task(key: Any, *_: Any) -> None:
+        if key in watched:
+            progress.advance(1 / len(watched))
+
+    return None, None, None, after_task, None
+
+
+class Cluster:
+    """The workers of a `distributed.Client`."""
+
+    remote = True
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        self.workers = max(1, len(workers))
+        self.threads = max((worker["nthreads"] for worker in workers), default=1)
+        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+        self.budget = Budget.from_config(min(limits, default=_machine_memory() // self.workers))
+
+    def run(self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]) -> list[Any]:
+        """Compute keys. Finishing all the milestones counts as one pass."""
+        futures = self.hold(graph, keys, slots)
+        self._watch(futures)
+        return list(self.client.gather(futures))
+
+    def hold(self, graph: Graph, keys: list[Any], slots: int) -> list[Any]:
+        """Compute keys and leave them on the workers. Dask rebuilds any that it loses."""
+        with warnings.catch_warnings():
+            # Scattering, which the warning advises, would not survive the loss of a worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return list(self.client.get(graph, keys, sync=False))
+
+    def write(self, work: Sequence[Any], slots: int) -> None:
+        """Compute Dask arrays for their effects."""
+        from distributed import futures_of
+
+        futures = futures_of(self.client.persist(list(work)))
+        self._watch(futures)
+        self.client.gather(futures)
+
+    def _watch(self, futures: list[Any]) -> None:
+        from distributed import as_completed
+
+        for future in as_completed(futures, loop=self.client.loop):
+            if future.status != "finished":
+                return
+            progress.advance(1 / len(futures))
+
+
+Scheduler = Threads | Cluster
+
+
+def current_scheduler() -> Scheduler:
+    """The scheduler that Dask itself would use here."""
+    if "distributed" in sys.modules and dask.config.get("scheduler", None) not in (None, "threads"):
+        client = getattr(dask.base.get_scheduler(), "__self__", None)
+        if client is not None:
+            return Cluster(client)
+    return Threads()
+
+
+@functools.cache
+def _gate(slots: int) -> threading.Semaphore:
+    return threading.Semaphore(slots)
+
+
+def gated(slots: int, function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function, with at most `slots` such calls at once in this process."""
+    with _gate(slots):
+        return function(*args)

@@ -1,0 +1,114 @@
+"""What a task sees: a run of consecutive blocks, read and checked as they are needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..data.source import Reader
+from ..errors import InputError
+from ..numeric.jit import Array, frozen
+from ..numeric.spaces import LARGEST_VALUE, BadRowError, Space
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Rows in a space's embedding, from row `start` of the input."""
+
+    start: int
+    rows: Array
+    weights: Array
+
+
+def fold(items: Iterator[T], count: int, merge: Callable[[T, T], T]) -> T:
+    """Merge in a tree that halves each range, the one shape that all reductions share."""
+    if count == 1:
+        return next(items)
+    return merge(fold(items, count // 2, merge), fold(items, count - count // 2, merge))
+
+
+def embed(space: Space, rows: Array, start: int, reader: Reader | None = None) -> Array:
+    """Embed a block, naming a bad row by its number in the input."""
+    if np.ma.is_masked(rows):
+        rows = np.ma.filled(rows.astype(np.promote_types(rows.dtype, np.float32)), np.nan)
+    try:
+        return frozen(space.embed(np.asarray(rows)))
+    except BadRowError as error:
+        row = start + error.row
+        place = f" (in {reader.place_of(row)})" if reader is not None else ""
+        raise InputError(f"Row {row}{place} {error.problem}") from None
+
+
+def checked_weights(weights: Array, start: int) -> Array:
+    """Weights as float64, none of them negative or missing."""
+    weights = np.require(weights, np.float64, "CAE")
+    if not (weights.min() >= 0 and weights.max() <= LARGEST_VALUE):
+        row = int(((weights >= 0) & (weights <= LARGEST_VALUE)).argmin())
+        raise InputError(
+            f"sample_weight is {weights[row]} for row {start + row}. "
+            "Weights must be finite and not negative."
+        )
+    return weights
+
+
+class Shard:
+    """The rows of one task. A held shard reads them once, and lives from pass to pass."""
+
+    def __init__(self, rows: Any, weights: Any, edges: Sequence[int], space: Space) -> None:
+        self._rows, self._weights, self._edges, self._space = rows, weights, edges, space
+        self._held: list[Block] | None = None
+        self.n_blocks = len(edges) - 1
+        self.n_rows = edges[-1] - edges[0]
+        # An algorithm's working state. Losing it must change nothing but the time.
+        self.notes: dict[str, Any] = {}
+
+    def hold(self) -> "Shard":
+        """Read the rows now, and keep them."""
+        whole = isinstance(self._rows, np.ndarray)
+        ranges = [(self._edges[0], self._edges[-1])] if whole else pairwise(self._edges)
+        self._held = [self._read(start, stop) for start, stop in ranges]
+        self._rows = self._weights = None
+        return self
+
+    @property
+    def held(self) -> bool:
+        """Whether `notes` will still be there in the next pass."""
+        return self._held is not None
+
+    def spans(self) -> Iterator[Block]:
+        """The rows in the largest pieces at hand, for work that no grouping can change."""
+        return iter(self._held) if self._held is not None else self.blocks()
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows in the blocks that the input fixes, whatever the workers or the memory."""
+        if self._held is None:
+            yield from (self._read(start, stop) for start, stop in pairwise(self._edges))
+        elif len(self._held) == self.n_blocks:
+            yield from self._held
+        else:
+            first, rows, weights = self._held[0]
+            for start, stop in pairwise(self._edges):
+                part = slice(start - first, stop - first)
+                yield Block(start, rows[part], weights[part])
+
+    def _read(self, start: int, stop: int) -> Block:
+        reader = None if isinstance(self._rows, np.ndarray) else self._rows
+        rows = embed(self._space, self._cut(self._rows, start, stop), start, reader)
+        if self._weights is None:
+            return Block(start, rows, frozen(np.ones(stop - start)))
+        weights = checked_weights(self._cut(self._weights, start, stop), start)
+        return Block(start, rows, frozen(weights))
+
+    def _cut(self, part: Any, start: int, stop: int) -> Array:
+        if isinstance(part, np.ndarray):
+            return part[start - self._edges[0] : stop - self._edges[0]]
+        return np.asarray(part.read(start, stop))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A task may be changing the notes while Dask copies the shard to another worker.
+        return {**self.__dict__, "notes": {}}
+
+    def __sizeof__(self) -> int:
+        return sum(block.rows.nbytes + block.weights.nbytes for block in self._held or ())

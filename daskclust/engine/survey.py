@@ -1,0 +1,94 @@
+"""The first pass of a fit: check every row, measure the columns, and draw a sample."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..numeric.jit import Array
+from ..numeric.moments import Moments, column_moments, matrix_moments, merge_moments
+from ..numeric.sampling import Sample, join, merge_duplicates, thin
+from ..numeric.spaces import Space
+from . import progress
+from .shard import Block
+from .table import Table
+
+
+class Survey(NamedTuple):
+    """What the first pass found. A complete sample is all rows of positive weight."""
+
+    moments: Moments
+    n_weighted: int
+    sample: Sample
+    complete: bool
+
+
+class _Findings(NamedTuple):
+    moments: Moments
+    n_weighted: int
+    samples: list[Sample]
+
+
+def _examine(block: Block, per_row: float, per_weight: float, seed: int) -> _Findings:
+    everything = Sample(block.rows, block.weights)
+    if per_row:
+        sample = thin(everything, per_row, per_weight, seed, block.start)
+    else:
+        sample = everything.take(np.arange(0))
+    count = int(np.count_nonzero(block.weights))
+    return _Findings(column_moments(block.rows, block.weights), count, [sample])
+
+
+def _merge(a: _Findings, b: _Findings) -> _Findings:
+    moments = merge_moments(a.moments, b.moments)
+    return _Findings(moments, a.n_weighted + b.n_weighted, a.samples + b.samples)
+
+
+class _NoRows(Space):
+    """For a pass over the weights alone, which stand in for the rows."""
+
+    def embed(self, rows: Array) -> Array:
+        return rows
+
+
+def _weigh(block: Block) -> Array:
+    return np.array([block.weights.sum(), np.count_nonzero(block.weights)])
+
+
+def require_weight(weight: float) -> None:
+    """Refuse weights that leave nothing to fit."""
+    if weight == 0:
+        raise InputError("Every sample_weight is zero. Give at least one row a positive weight.")
+
+
+def survey(table: Table, sample_rows: int, seed: int) -> Survey:
+    """Survey a table, with a sample of about `sample_rows` rows in a canonical order."""
+    per_row, per_weight = min(1.0, sample_rows / table.n_rows), 0.0
+    with progress.stage("reading"):
+        if table.weights is not None and 0 < per_row < 1:
+            alone = Table(table.weights, table.weights, _NoRows(), hold=False)
+            weight, n_weighted = alone.reduce(_weigh, np.add)
+            require_weight(weight)
+            per_row = min(1.0, sample_rows / n_weighted)
+            if per_row < 1:
+                # Half by weight and half by row, so that neither heavy nor light rows are missed.
+                per_row, per_weight = per_row / 2, sample_rows / weight / 2
+        examine = partial(_examine, per_row=per_row, per_weight=per_weight, seed=seed)
+        moments, n_weighted, samples = table.reduce(examine, _merge)
+    require_weight(moments.weight)
+    sample = join(*samples)
+    del samples
+    return Survey(moments, n_weighted, merge_duplicates(sample), per_row == 1)
+
+
+def _scatter(block: Block) -> Moments:
+    return matrix_moments(block.rows, block.weights)
+
+
+def measure_scatter(table: Table) -> Moments:
+    """The mean and the scatter matrix of all rows."""
+    with progress.stage("measuring the covariance"):
+        moments = table.reduce(_scatter, merge_moments)
+    require_weight(moments.weight)
+    return moments

@@ -1,0 +1,211 @@
+"""An input laid out for passes: map over shards of blocks, then merge in a fixed tree."""
+
+import operator
+import uuid
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from dask.optimization import cull
+from dask.task_spec import Task, TaskRef
+from dask.utils import format_bytes
+
+from ..data.source import ArraySource, Graph, Source
+from ..numeric.sampling import Sample
+from ..numeric.spaces import Space
+from .schedulers import Scheduler, Threads, current_scheduler, gated
+from .shard import Block, Shard, fold
+
+T = TypeVar("T")
+
+_ROW_OVERHEAD = 40  # A row's weight, label, bounds and scratch values.
+_SMALLEST_BLOCK, _LARGEST_BLOCK, _LARGEST_SHARD = 2**19, 2**24, 2**28
+_FAN_IN = 8
+# Multiply-adds that take about as long as Dask needs to hand a task to a thread.
+_WORTH_A_THREAD = 4 * 10**7
+
+
+def _summarise_blocks(
+    shard: Shard, summarise: Callable[[Block], T], merge: Callable[[T, T], T]
+) -> T:
+    return fold(map(summarise, shard.blocks()), shard.n_blocks, merge)
+
+
+def _merge_all(merge: Callable[[T, T], T], *summaries: T) -> T:
+    return fold(iter(summaries), len(summaries), merge)
+
+
+def _listed(block: Block, function: Callable[[Block], T]) -> list[T]:
+    return [function(block)]
+
+
+def _hold(*parts: Any) -> Shard:
+    return Shard(*parts).hold()
+
+
+class Table:
+    """Rows and weights, embedded in a space, and cut into blocks and shards.
+
+    Blocks depend only on the input and an explicit memory limit. Shards are subtrees of the
+    blocks' merge tree, so their number, which follows the workers, changes no result.
+
+    Parameters
+    ----------
+    work : int
+        Roughly the multiply-adds for one row in a pass, to judge if threads would pay.
+    summary_bytes : int
+        The memory of one task's model and summaries.
+    hold : bool
+        Whether to keep as many shards as fit in memory, for further passes.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        weights: Source | None = None,
+        space: Space | None = None,
+        *,
+        work: int = 0,
+        summary_bytes: int = 0,
+        hold: bool = True,
+        scheduler: Scheduler | None = None,
+    ) -> None:
+        self.source, self.weights, self.space = source, weights, space or Space()
+        self.scheduler = scheduler or current_scheduler()
+        self.budget = self.scheduler.budget
+        self.n_rows, self.n_features = source.shape[0], int(np.prod(source.shape[1:]))
+        self.dtype = self.space.dtype(source.dtype)
+        self.row_bytes = self.n_features * self.dtype.itemsize + _ROW_OVERHEAD
+        self._work, self._summary_bytes = work, summary_bytes
+        self.spare_bytes = 0  # Cache left over once every shard is held.
+
+        size = self.n_rows * self.row_bytes
+        block_bytes = min(max(size // 64, _SMALLEST_BLOCK), _LARGEST_BLOCK, self.budget.planned // 32)
+        self._edges = source.edges(max(1, block_bytes // self.row_bytes))
+        self._cuts = self._cut_into_shards()
+        self._task_bytes = self._measure_task()
+        self._slots = self.budget.slots(self._task_bytes, self.scheduler.threads)
+        self._lay_out(hold)
+
+    def of_sample(self, sample: Sample) -> "Table":
+        """A table of rows gathered from this one. They stay in this process."""
+        return Table(
+            ArraySource(sample.rows),
+            ArraySource(sample.weights),
+            work=self._work,
+            summary_bytes=self._summary_bytes,
+            scheduler=self.scheduler if isinstance(self.scheduler, Threads) else Threads(),
+        )
+
+    @property
+    def exceeds_memory(self) -> bool:
+        """Whether to plan on reading the rows anew in each pass."""
+        return self.source.lazy and self.n_rows * self.row_bytes > self.budget.planned // 2
+
+    @property
+    def _rows_are_views(self) -> bool:
+        source = self.source
+        if not isinstance(source, ArraySource) or self.scheduler.remote or self.space.transforms:
+            return False
+        return source.dtype == self.dtype and source.array.flags.c_contiguous
+
+    def _cut_into_shards(self) -> list[int]:
+        """Halve the range of blocks until there are enough shards, and small enough."""
+        scheduler, n_blocks = self.scheduler, len(self._edges) - 1
+        threads = scheduler.threads * scheduler.workers
+        # A count that is no power of two shares out evenly only in smaller pieces.
+        wanted = threads if threads & (threads - 1) == 0 else 4 * threads
+        if self.source.in_memory:
+            work = self.n_rows * (self._work + 32 * self.n_features)
+            wanted = min(wanted, work // _WORTH_A_THREAD)
+        largest = min(_LARGEST_SHARD, self.budget.limit // 16)
+        if not self.source.streams:
+            largest //= 4
+        wanted = max(wanted, -(-self.n_rows * self.row_bytes // max(largest, 1)))
+        cuts = [0, n_blocks]
+        while len(cuts) - 1 < wanted and 2 * (len(cuts) - 1) <= n_blocks:
+            cuts = [cut for a, b in pairwise(cuts) for cut in (a, (a + b) // 2)] + [n_blocks]
+        return cuts
+
+    def _measure_task(self) -> int:
+        """Estimate a task's peak memory, and refuse one that cannot fit."""
+        source, edges = self.source, self._edges
+        block_rows = max(stop - start for start, stop in pairwise(edges))
+        if source.in_memory:
+            read_bytes = 0
+        elif source.streams:
+            read_bytes = 2 * block_rows * source.row_bytes  # Stored bytes, and their decoding.
+        else:
+            shard_rows = max(edges[b] - edges[a] for a, b in pairwise(self._cuts))
+            read_bytes = (shard_rows + source.chunk_rows) * source.row_bytes
+        self.budget.require(
+            self._summary_bytes, "a model of this size", "use fewer clusters or features"
+        )
+        task_bytes = read_bytes + block_rows * self.row_bytes + self._summary_bytes
+        chunk = format_bytes(source.chunk_rows * source.row_bytes)
+        self.budget.require(
+            task_bytes,
+            f"one chunk of the input ({source.chunk_rows:,} rows, {chunk})",
+            "store the input in chunks of fewer rows",
+        )
+        return task_bytes
+
+    def _lay_out(self, hold: bool) -> None:
+        """Describe each shard as a task's argument, and load those that can be held."""
+        scheduler, cuts = self.scheduler, self._cuts
+        bounds = [self._edges[cut] for cut in cuts]
+        graph, rows = self.source.parts(bounds, scheduler.remote)
+        weights: list[Any] = [None] * len(rows)
+        if self.weights is not None:
+            weights_graph, weights = self.weights.parts(bounds, scheduler.remote)
+            graph |= weights_graph
+        parts = [
+            (rows[i], weights[i], np.array(self._edges[a : b + 1]).tolist(), self.space)
+            for i, (a, b) in enumerate(pairwise(cuts))
+        ]
+        n_held = self._count_held(bounds) if hold else 0
+        self._shards: list[Any] = [Task(None, Shard, *part) for part in parts]
+        if n_held:
+            name = f"hold-{uuid.uuid4().hex}"
+            tasks = {(name, i): Task((name, i), _hold, *parts[i]) for i in range(n_held)}
+            needed = cull(graph | tasks, list(tasks))[0] if graph else tasks
+            self._shards[:n_held] = scheduler.hold(needed, list(tasks), self._slots)
+        streamed = [key for shard in self._shards[n_held:] for key in shard.dependencies]
+        self._graph: Graph = cull(graph, streamed)[0] if streamed else {}
+
+    def _count_held(self, bounds: list[int]) -> int:
+        scheduler = self.scheduler
+        cache = scheduler.workers * self.budget.cache_bytes(self._task_bytes, scheduler.threads)
+        per_row = _ROW_OVERHEAD if self._rows_are_views else self.row_bytes
+        costs = np.cumsum(np.diff(bounds) * per_row + self._summary_bytes)
+        self.spare_bytes = max(0, cache - int(costs[-1]))
+        if costs[-1] > 2 * cache and not self.source.in_memory:
+            return 0  # It would save few reads, and samples have a better use for the room.
+        return int(np.searchsorted(costs, cache, side="right"))
+
+    def reduce_shards(self, summarise: Callable[[Shard], T], merge: Callable[[T, T], T]) -> T:
+        """One pass. The summary must not depend on how blocks are grouped into shards."""
+        token = uuid.uuid4().hex
+        if self.scheduler.remote and self._slots < self.scheduler.threads:
+            summarise = partial(gated, self._slots, summarise)
+        keys: list[Any] = [(f"summarise-{token}", i) for i in range(len(self._shards))]
+        graph = self._graph | {
+            key: Task(key, summarise, shard) for key, shard in zip(keys, self._shards, strict=True)
+        }
+        milestones = keys
+        while len(keys) > _FAN_IN:
+            groups = [keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN)]
+            keys = [(f"merge-{token}", len(groups), i) for i in range(len(groups))]
+            for key, group in zip(keys, groups, strict=True):
+                graph[key] = Task(key, _merge_all, merge, *map(TaskRef, group))
+        return _merge_all(merge, *self.scheduler.run(graph, keys, self._slots, milestones))
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        """One pass: summarise each block, and merge the summaries."""
+        return self.reduce_shards(partial(_summarise_blocks, summarise=summarise, merge=merge), merge)
+
+    def gather(self, function: Callable[[Block], T]) -> list[T]:
+        """One pass that brings each block's result to this process, in order."""
+        return self.reduce(partial(_listed, function=function), operator.add)

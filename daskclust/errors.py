@@ -1,0 +1,9 @@
+"""The errors that blame the input rather than the program."""
+
+
+class InputError(ValueError):
+    """A fault in the data, the parameters or the job. The message names cause and cure."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An input of the wrong kind, which scikit-learn's callers catch as `TypeError`."""

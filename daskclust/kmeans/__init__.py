@@ -1,0 +1,1 @@
+"""k-means: exact Lloyd iterations over all rows, from a start found on a sample."""

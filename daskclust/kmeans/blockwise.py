@@ -1,0 +1,77 @@
+"""Lloyd's assignment over one task's rows, skipping those whose label cannot have changed."""
+
+import numpy as np
+
+from ..numeric.jit import Array, frozen, kernel
+from ..numeric.nearest import DOWN, UP, Bounds, move_centres, new_bounds, new_screen, relabel
+from ..numeric.sums import add_row, zero_sums
+
+
+@kernel
+def _wear_down(drifts: Array, losses: Array, travel: Array) -> None:
+    """Find how much of its gap a row of each cluster may have lost to the centres' moves."""
+    first = second = np.float32(0)
+    for drift in drifts:
+        first, second = max(first, drift), max(second, min(first, drift))
+    for j, drift in enumerate(drifts):
+        losses[j] = (drift + (second if drift == first else first)) * UP
+        if drift > 0:
+            travel[j] = (travel[j] + drift) * UP
+
+
+@kernel
+def _find_unsettled(bounds: Bounds, drifts: Array, losses: Array, queue: Array) -> int:
+    """Hamerly's test: queue the rows whose gap is used up."""
+    labels, gaps, upper = bounds.labels, bounds.gaps, bounds.upper
+    for i in range(len(upper)):
+        upper[i] = (upper[i] + drifts[np.uint32(labels[i])]) * UP
+    count = np.uint64(0)
+    for i in range(len(labels)):
+        gap = gaps[i] * DOWN - losses[np.uint32(labels[i])]
+        gaps[i], queue[count] = gap, i
+        count += np.uint64(not gap > 0)
+    return int(count)
+
+
+@kernel
+def _move_rows(
+    rows: Array, weights: Array, queue: Array, before: Array, after: Array, sums: Array
+) -> None:
+    for position, i in enumerate(queue):
+        if before[position] != after[i]:
+            if before[position] >= 0:
+                add_row(sums, before[position], rows[i], -weights[i])
+            add_row(sums, after[i], rows[i], weights[i])
+
+
+class Tracker:
+    """The labels and cluster sums of some rows, kept exact as the centres move."""
+
+    def __init__(self, centres: Array, remember: bool, per_centre: bool) -> None:
+        self.sums = zero_sums(*centres.shape)
+        self.screen = new_screen(centres)
+        self._remember, self._per_centre = remember, remember and per_centre
+        self._bounds: dict[int, Bounds] = {}
+        self._drifts, self._losses = np.zeros((2, len(centres)), np.float32)
+        self._travel = np.zeros_like(self.screen.norms)
+
+    def move_to(self, centres: Array) -> None:
+        """Take new centres. Every piece must then be assigned once."""
+        move_centres(self.screen, frozen(centres), self._drifts)
+        _wear_down(self._drifts, self._losses, self._travel)
+
+    def assign(self, start: int, rows: Array, weights: Array) -> Bounds:
+        """Bring the piece of rows that begins at row `start` up to date."""
+        bounds = self._bounds.get(start)
+        if bounds is None:
+            bounds = new_bounds(len(rows), self._travel, self._per_centre)
+            queue = np.arange(len(rows), dtype=np.uint32)
+            if self._remember:
+                self._bounds[start] = bounds
+        else:
+            queue = np.empty(len(rows), np.uint32)
+            queue = queue[: _find_unsettled(bounds, self._drifts, self._losses, queue)]
+        before = bounds.labels.take(queue)
+        relabel(rows, queue, self.screen, bounds)
+        _move_rows(rows, weights, queue, before, bounds.labels, self.sums)
+        return bounds

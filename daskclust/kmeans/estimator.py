@@ -1,0 +1,234 @@
+"""`KMeans`, with scikit-learn's interface."""
+
+import warnings
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from ..data.inputs import as_rows, as_weights
+from ..data.source import Source
+from ..engine import progress
+from ..engine.metric_spaces import fit_whitening, space_for
+from ..engine.rowwise import map_rows
+from ..engine.table import Table
+from ..errors import InputError
+from ..estimator import (
+    Estimator,
+    generator_for,
+    require_array,
+    require_choice,
+    require_count,
+    require_number,
+)
+from ..numeric.distances import Points
+from ..numeric.jit import Array
+from ..numeric.nearest import nearest_labels, nearest_squares
+from ..numeric.spaces import BadRowError, Space, result_dtype
+from ..numeric.sums import group_counts, group_weights
+from .fit import Settings, fit_kmeans
+from .lloyd import assign, model_bytes
+from .probes import Errors
+
+METRICS = ("euclidean", "cosine", "correlation", "mahalanobis")
+INITS = ("auto", "k-means++", "random")
+
+
+def _distances(rows: Array, centres: Array, space: Space, dtype: Any) -> Array:
+    return space.distance(Points(centres).squared_distances(rows)).astype(dtype, copy=False)
+
+
+def _nearest_distances(rows: Array, centres: Array, space: Space, dtype: Any) -> Array:
+    return space.distance(nearest_squares(rows, centres)).astype(dtype, copy=False)
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """k-means by exact map-reduce Lloyd iterations, for data of any size.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"auto", "k-means++", "random"} or array of shape (n_clusters, n_features)
+        "auto" searches a sample for good centres. From any start, all rows then take part.
+    n_init : int or "auto", default="auto"
+        The number of starts, of which the best is kept. "auto" is 10 for "random", else 1.
+    max_iter : int, default=300
+        The most iterations over all rows.
+    tol : float, default=1e-4
+        Stop when the centres' squared moves sum to at most this times the mean variance.
+    metric : {"euclidean", "cosine", "correlation", "mahalanobis"}
+    metric_params : dict, optional
+        For "mahalanobis", `{"VI": inverse_covariance}` in place of the data's own.
+    random_state : int, RandomState or Generator, optional
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        Unit vectors for "cosine" and "correlation", otherwise in the input's units.
+    labels_ : ndarray, or a lazy Dask array for input that is not in memory
+    inertia_ : float
+        The weighted sum of squared distances; of plain ones for "cosine" and "correlation".
+    cluster_weights_ : ndarray of shape (n_clusters,)
+        Each cluster's number of rows, or total weight.
+    n_iter_ : int
+    converged_ : bool
+    """
+
+    _saved = (
+        "cluster_centers_",
+        "cluster_weights_",
+        "inertia_",
+        "n_iter_",
+        "converged_",
+        "_whitening",
+    )
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        metric: str = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.metric = metric
+        self.metric_params = metric_params
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres of `X`: an array of any kind, a dataframe, or a path or URL."""
+        source = as_rows(X)
+        weights = as_weights(sample_weight, source.shape[0])
+        settings, rng = self._settings(source), generator_for(self.random_state)
+        whitening = fit_whitening(self.metric, self.metric_params, source, weights)
+        space = space_for(self.metric, whitening)
+        if not isinstance(settings.init, str):
+            settings = settings._replace(init=self._embedded_start(settings.init, space))
+        with progress.stage("reading"):
+            table = self._table(source, weights, space, settings.k, hold=True)
+        fitted = fit_kmeans(table, settings, rng)
+
+        self._adopt_columns(X, source)
+        self._whitening = whitening
+        centres, self.n_iter_, self.converged_ = fitted.descent
+        self.cluster_centers_ = space.to_input(centres).astype(result_dtype(table.dtype))
+        self.cluster_weights_ = group_weights(fitted.sums)
+        self.inertia_ = self._inertia(fitted.errors)
+        self.labels_ = self._labels(source) if fitted.labels is None else fitted.labels
+        if (found := np.count_nonzero(group_counts(fitted.sums))) < settings.k:
+            cause = f"X has only {found} distinct points" if self.converged_ else "max_iter was hit"
+            warnings.warn(
+                f"Number of distinct clusters ({found}) found smaller than n_clusters "
+                f"({settings.k}): {cause}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The number of each row's nearest centre."""
+        return self._labels(self._new_rows(X))
+
+    def transform(self, X: Any) -> Any:
+        """The distance from each row to every centre."""
+        return self._measure(X, _distances, per_centre=True)
+
+    def nearest_distances(self, X: Any) -> Any:
+        """The distance from each row to its nearest centre."""
+        return self._measure(X, _nearest_distances, per_centre=False)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, then `transform` the same rows."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of `X`."""
+        source = self._new_rows(X)
+        weights = as_weights(sample_weight, source.shape[0])
+        table = self._table(source, weights, self._space, len(self._centres), hold=False)
+        with progress.stage("scoring"):
+            return -self._inertia(assign(table, self._centres, Errors()).answers[0])
+
+    def _settings(self, source: Source) -> Settings:
+        n_rows, d = source.shape
+        k = require_count("n_clusters", self.n_clusters)
+        require_choice("metric", self.metric, METRICS)
+        if k > n_rows:
+            raise InputError(
+                f"There are more clusters than rows: n_samples={n_rows} should be >= "
+                f"n_clusters={k}. Lower n_clusters."
+            )
+        named = isinstance(self.init, str)
+        init = require_choice("init", self.init, INITS) if named else None
+        if isinstance(self.n_init, str) and self.n_init == "auto":
+            n_init = 10 if init == "random" else 1
+        else:
+            n_init = require_count("n_init", self.n_init)
+        if n_init > 1 and not named:
+            warnings.warn(
+                "Explicit initial center position passed: performing only one init in KMeans "
+                f"instead of n_init={n_init}.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return Settings(
+            k,
+            init or require_array("init", self.init, (k, d)),
+            n_init if named else 1,
+            require_count("max_iter", self.max_iter),
+            require_number("tol", self.tol),
+        )
+
+    @staticmethod
+    def _embedded_start(centres: Array, space: Space) -> Array:
+        try:
+            return space.embed(centres)
+        except BadRowError as error:
+            raise InputError(f"Row {error.row} of init {error.problem}") from None
+
+    @staticmethod
+    def _table(source: Source, weights: Source | None, space: Space, k: int, hold: bool) -> Table:
+        d = source.shape[1]
+        return Table(source, weights, space, work=k * d, summary_bytes=model_bytes(k, d), hold=hold)
+
+    @property
+    def _space(self) -> Space:
+        return space_for(self.metric, self._whitening)
+
+    @property
+    def _centres(self) -> Array:
+        return self._space.from_input(self.cluster_centers_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _inertia(self, errors: Array) -> float:
+        return float(errors.sum()) / (2 if self._space.on_sphere else 1)
+
+    def _labels(self, source: Source) -> Any:
+        label = partial(nearest_labels, centres=self._centres)
+        return map_rows(source, self._space, label, np.int32, work=self.cluster_centers_.size)
+
+    def _measure(self, X: Any, function: Any, per_centre: bool) -> Any:
+        source = self._new_rows(X)
+        centres, space, dtype = self._centres, self._space, result_dtype(source.dtype)
+        measure = partial(function, centres=centres, space=space, dtype=dtype)
+        width = len(centres) if per_centre else None
+        return map_rows(source, space, measure, dtype, width, work=centres.size)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

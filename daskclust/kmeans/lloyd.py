@@ -1,0 +1,139 @@
+"""Lloyd's iterations over a table: assign the rows, merge the sums, move the centres."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine import progress
+from ..engine.shard import Shard
+from ..engine.table import Table
+from ..numeric.jit import Array, frozen
+from ..numeric.nearest import NARROW_FEATURES, nearest_labels
+from ..numeric.sampling import Sample
+from ..numeric.simd import LANES
+from ..numeric.spaces import result_dtype
+from ..numeric.sums import add_rows, group_counts, group_means, merge_sums, zero_sums
+from ..numeric.tiles import round_up
+from .blockwise import Tracker
+from .probes import Assigned, Farthest, Probe
+
+
+class Pass(NamedTuple):
+    """The clusters' sums, and an answer for each probe."""
+
+    sums: Array
+    answers: list[Any]
+
+
+class Descent(NamedTuple):
+    """Where iterations ended."""
+
+    centres: Array
+    n_iter: int
+    converged: bool
+
+
+def model_bytes(k: int, d: int) -> int:
+    """One task's memory for centres, their screen, and a few sets of sums."""
+    return 80 * k * (d + 8)
+
+
+def _merge_answers(probes: Sequence[Probe], a: list[Any], b: list[Any]) -> list[Any]:
+    return [probe.merge(x, y) for probe, x, y in zip(probes, a, b, strict=True)]
+
+
+def _merge_passes(probes: Sequence[Probe], a: Pass, b: Pass) -> Pass:
+    return Pass(merge_sums(a.sums, b.sums), _merge_answers(probes, a.answers, b.answers))
+
+
+def _assign_shard(
+    shard: Shard, centres: Array, probes: Sequence[Probe], per_centre: bool, afresh: bool
+) -> Pass:
+    # Taken out while in use, so that an interrupted task leaves no half-updated notes.
+    tracker = shard.notes.pop("tracker", None)
+    remember = shard.held and not afresh
+    if remember and tracker is not None and len(tracker.sums) == len(centres):
+        tracker.move_to(centres)
+    else:
+        tracker = Tracker(centres, remember, per_centre)
+
+    def visit(start: int, rows: Array, weights: Array) -> list[Any]:
+        bounds = tracker.assign(start, rows, weights)
+        piece = Assigned(start, Sample(rows, weights), bounds, centres)
+        return [probe.measure(piece) for probe in probes]
+
+    pieces = shard.blocks() if afresh else shard.spans()
+    answers = reduce(partial(_merge_answers, probes), (visit(*piece) for piece in pieces))
+    if not remember:
+        return Pass(tracker.sums, answers)
+    result = Pass(tracker.sums.copy(), answers)
+    shard.notes["tracker"] = tracker
+    return result
+
+
+def assign(table: Table, centres: Array, *probes: Probe, afresh: bool = False) -> Pass:
+    """One pass, which gives every row to its nearest centre."""
+    k, d = centres.shape
+    # Elkan's bounds pay when a distance costs much more than reading a bound.
+    bounds_bytes = 4 * round_up(k, LANES) * table.n_rows
+    per_centre = d > NARROW_FEATURES and k <= 8 * d and bounds_bytes <= table.spare_bytes
+    sums, answers = table.reduce_shards(
+        partial(_assign_shard, centres=centres, probes=probes, per_centre=per_centre, afresh=afresh),
+        partial(_merge_passes, probes),
+    )
+    return Pass(sums, [probe.finish(found) for probe, found in zip(probes, answers, strict=True)])
+
+
+def settle(table: Table, means: Array, fallback: Array) -> Array:
+    """Make means into centres: of unit length on a sphere, and in the model's precision."""
+    if table.space.on_sphere:
+        lengths = np.linalg.norm(means, axis=1, keepdims=True)
+        means = np.divide(means, lengths, out=fallback.copy(), where=lengths > 1e-12)
+    return means.astype(result_dtype(table.dtype), copy=False).astype(np.float64, copy=False)
+
+
+def next_centres(table: Table, centres: Array, sums: Array) -> Array:
+    """Move each centre to its mean. Empty clusters take the rows farthest from theirs."""
+    if not (counts := group_counts(sums)).all():
+        empty = np.flatnonzero(counts == 0).astype(np.int32)
+        ((rows, weights),) = assign(table, centres, Farthest(len(empty), centres)).answers
+        rows, moves = frozen(rows), zero_sums(*centres.shape)
+        add_rows(moves, nearest_labels(rows, centres), rows, frozen(-weights))
+        add_rows(moves, empty, rows, frozen(weights))
+        sums = merge_sums(sums, moves)
+    return settle(table, group_means(sums, centres), centres)
+
+
+def squared_shift(a: Array, b: Array) -> float:
+    """The sum of the centres' squared moves."""
+    moves = (a - b).ravel()
+    return float(np.einsum("i,i", moves, moves))
+
+
+def lloyd(
+    table: Table, centres: Array, max_iter: int, tolerance: float, settled: Array | None = None
+) -> Descent:
+    """Iterate until the centres' squared shift is within the tolerance.
+
+    `settled` holds the sums of further rows, which keep their clusters.
+    """
+    first_shift = math.inf
+    for iteration in range(1, max_iter + 1):
+        sums = assign(table, centres).sums
+        moved = next_centres(table, centres, sums if settled is None else merge_sums(sums, settled))
+        shift, centres = squared_shift(moved, centres), moved
+        if shift <= tolerance:
+            return Descent(centres, iteration, True)
+        first_shift = shift if iteration == 1 else first_shift
+        progress.expect(iterations_left(iteration, max_iter, first_shift, shift, tolerance))
+    return Descent(centres, max_iter, False)
+
+
+def iterations_left(done: int, most: int, first: float, latest: float, target: float) -> float:
+    """Guess from the rate at which the shift has fallen so far."""
+    if target > 0 and math.inf > first > latest:
+        return min(most - done, 1 + done * math.log(latest / target) / math.log(first / latest))
+    return most - done

@@ -1,0 +1,157 @@
+"""Questions that a pass can answer about the rows while it assigns them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..numeric.distances import own_squared_distances
+from ..numeric.jit import Array
+from ..numeric.nearest import Bounds, nearest_squares
+from ..numeric.sampling import Sample, join, largest, merge_duplicates, uniforms
+from ..numeric.sums import merge_sums, sum_by_group
+
+
+@dataclass
+class Assigned:
+    """Consecutive rows, from row `start`, just after their assignment."""
+
+    start: int
+    sample: Sample
+    bounds: Bounds
+    centres: Array
+
+    @cached_property
+    def squares(self) -> Array:
+        """Each row's squared distance to its centre."""
+        return own_squared_distances(self.sample.rows, self.bounds.labels, self.centres)
+
+
+class Probe(Protocol):
+    """A summary of assigned rows. It must not depend on how the rows are cut up."""
+
+    def measure(self, piece: Assigned) -> Any:
+        """Summarise some rows."""
+
+    def merge(self, a: Any, b: Any) -> Any:
+        """Merge the summaries of earlier and later rows."""
+
+    def finish(self, summary: Any) -> Any:
+        """Turn the summary of all rows into the answer."""
+
+
+class Errors:
+    """Each cluster's weighted sum of squared distances."""
+
+    merge = staticmethod(merge_sums)
+
+    def measure(self, piece: Assigned) -> Array:
+        labels, weights = piece.bounds.labels, piece.sample.weights
+        return sum_by_group(piece.squares, weights, labels, len(piece.centres))
+
+    def finish(self, summary: Array) -> Array:
+        return np.asarray(summary.sum(axis=(1, 2)))
+
+
+class _Listing:
+    def merge(self, a: list[Any], b: list[Any]) -> list[Any]:
+        return a + b
+
+    def finish(self, summary: list[Any]) -> Any:
+        return np.concatenate(summary)
+
+
+class Labels(_Listing):
+    """Every row's label. Only for rows that are in memory."""
+
+    def measure(self, piece: Assigned) -> list[Array]:
+        return [piece.bounds.labels]
+
+
+class Squares(_Listing):
+    """Every row's squared distance. Only for rows that are in memory."""
+
+    def measure(self, piece: Assigned) -> list[Array]:
+        return [piece.squares]
+
+
+@dataclass
+class NearBoundary(_Listing):
+    """The share of each block's rows that is closest to changing cluster, as a list of samples.
+
+    This one needs fresh bounds and the input's own blocks.
+    """
+
+    share: float
+
+    def measure(self, piece: Assigned) -> list[Sample]:
+        gaps, weights = piece.bounds.gaps.astype(np.float64), piece.sample.weights
+        closeness = np.where(weights > 0, 1 / (np.fmax(gaps, 0) + 1e-30), 0)
+        count = max(1, int(self.share * len(gaps)))
+        return [piece.sample.take(np.sort(largest(closeness, count)))]
+
+    def finish(self, summary: list[Sample]) -> list[Sample]:
+        return summary
+
+
+class Ranked(NamedTuple):
+    """Rows in falling order of a score."""
+
+    scores: Array
+    sample: Sample
+
+
+@dataclass
+class Farthest:
+    """The distinct rows farthest from their centres, each with the weight of all its copies."""
+
+    count: int
+    centres: Array
+
+    def measure(self, piece: Assigned) -> Sample:
+        squares = np.where(piece.sample.weights > 0, piece.squares, 0)
+        cut = np.unique(squares)[-self.count :][0]
+        return self._top(piece.sample.take(np.flatnonzero((squares >= cut) & (squares > 0))))
+
+    def merge(self, a: Sample, b: Sample) -> Sample:
+        return self._top(join(a, b))
+
+    def finish(self, summary: Sample) -> Sample:
+        return summary
+
+    def _top(self, sample: Sample) -> Sample:
+        distinct = merge_duplicates(sample)
+        return distinct.take(largest(nearest_squares(distinct.rows, self.centres), self.count))
+
+
+@dataclass
+class Unexplained:
+    """A sample of at most `count` of the rows whose squared distance exceeds `beyond`.
+
+    Priority sampling (Duffield, Lund and Thorup) favours rows by their error, and merges.
+    """
+
+    beyond: float
+    count: int
+    seed: int
+    centres: Array
+
+    def measure(self, piece: Assigned) -> Ranked:
+        far = np.flatnonzero(piece.squares > self.beyond)
+        errors = piece.squares[far] * piece.sample.weights[far]
+        scores = errors / uniforms(self.seed, piece.start, len(piece.squares))[far]
+        top = largest(scores, self.count + 1)
+        return Ranked(scores[top], piece.sample.take(far[top]))
+
+    def merge(self, a: Ranked, b: Ranked) -> Ranked:
+        scores = np.concatenate([a.scores, b.scores])
+        top = largest(scores, self.count + 1)
+        return Ranked(scores[top], join(a.sample, b.sample).take(top))
+
+    def finish(self, summary: Ranked) -> Sample:
+        if len(summary.scores) <= self.count:
+            return summary.sample
+        rows, weights = summary.sample.take(np.arange(self.count))
+        at_cut = summary.scores[-1] / nearest_squares(rows, self.centres)
+        return Sample(rows, np.maximum(weights, at_cut))

@@ -1,0 +1,1 @@
+"""Mathematics over arrays in memory. Nothing here imports Dask or Zarr."""

@@ -1,0 +1,48 @@
+"""The one place that decides how Numba compiles.
+
+A kernel may call kernels of its own file and of this folder, and no others: the cache
+notices edits to those alone.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numba
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Compiled: TypeAlias = Callable[..., Any]
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_REVISION = hashlib.sha256(_SOURCES).hexdigest()[:8]
+
+# Dask supplies the threads. Reference counts are off because they are atomic, and threads
+# that share an array would fight over its count; so callers allocate, never kernels.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Compiled) -> Compiled:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    # The name is part of the cache key, which otherwise covers only the function's own file.
+    function.__qualname__ += f"_{_REVISION}"
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder is writable: compile in each process.
+        compiled.enable_caching()
+    return compiled
+
+
+def step(function: Compiled) -> Compiled:
+    """Compile a part of a kernel, to be inlined into its callers."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
+        function
+    )
+
+
+def frozen(array: Array) -> Array:
+    """Return a read-only view, so that writable and read-only input share compiled code."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,230 @@
+"""Short vectors for kernels, which LLVM maps to the registers of whatever CPU runs them.
+
+Numba vectorises simple loops by itself, but cannot keep a tile of sums in registers. With
+this type a kernel says so directly. Vectors support `+ - *` and `< >`, lane by lane.
+Positions count elements from the start of a C-contiguous array, and are not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+# Two registers a vector on x86-64, so that six vectors of sums keep every FMA unit busy.
+VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
+LANES = VECTOR_BYTES // 4
+DOUBLE_LANES = VECTOR_BYTES // 8
+# The same on every CPU, so that sums over these lanes round alike everywhere.
+WIDENED_LANES = 16
+
+
+class Vector(types.Type):
+    """The Numba type of `lanes` values of `dtype`."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _full(dtype: Any) -> Vector:
+    return Vector(dtype, 8 * VECTOR_BYTES // dtype.bitwidth)
+
+
+def _emit(signature: Any, build: Callable[..., Any]) -> Any:
+    """Pair a signature with code that takes the builder and the arguments' LLVM values."""
+    return signature, lambda context, builder, _, values: build(builder, *values)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> Any:
+    """Point at the vector that starts at (array, position), the first two arguments."""
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    position = context.cast(builder, values[1], signature.args[1], types.intp)
+    pointer = context.get_value_type(vector).as_pointer()
+    return builder.bitcast(builder.gep(data, [position]), pointer)
+
+
+def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
+    order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, vector, order)
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    function = cgutils.get_or_insert_function(
+        builder.module,
+        ir.FunctionType(kind, [kind] * len(vectors)),
+        f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}",
+    )
+    return builder.call(function, vectors)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:
+    while (lanes := vector.type.count) > 1:
+        low = _shuffle(builder, vector, range(lanes // 2))
+        high = _shuffle(builder, vector, range(lanes // 2, lanes))
+        vector = combine(builder, low, high)
+    return builder.extract_element(vector, ir.IntType(32)(0))
+
+
+@intrinsic
+def load(typer: Any, array: Any, position: Any) -> Any:
+    """Read a vector of the array's dtype."""
+    vector = _full(array.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, vector), align=1)
+
+    return vector(array, position), build
+
+
+@intrinsic
+def widen(typer: Any, array: Any, position: Any) -> Any:
+    """Read `WIDENED_LANES` floats or unsigned integers as float64."""
+    stored, vector = Vector(array.dtype, WIDENED_LANES), Vector(types.float64, WIDENED_LANES)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = builder.load(_address(context, builder, signature, values, stored), align=1)
+        if array.dtype == types.float64:
+            return value
+        convert = builder.fpext if array.dtype == types.float32 else builder.uitofp
+        return convert(value, context.get_value_type(vector))
+
+    return vector(array, position), build
+
+
+@intrinsic
+def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
+    """Write a vector of the array's dtype."""
+    if array.dtype != vector.dtype:
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature, values, vector), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, position, vector), build
+
+
+@intrinsic
+def splat(typer: Any, value: Any) -> Any:
+    """Repeat a float in every lane."""
+    vector = _full(value)
+
+    def build(builder: Any, value: Any) -> Any:
+        empty = ir.Constant(ir.VectorType(value.type, vector.lanes), ir.Undefined)
+        first = builder.insert_element(empty, value, ir.IntType(32)(0))
+        return _shuffle(builder, first, [0] * vector.lanes)
+
+    return _emit(vector(value), build)
+
+
+@intrinsic
+def multiply_add(typer: Any, a: Any, b: Any, c: Any) -> Any:
+    """Compute a * b + c, in one instruction where the CPU has it."""
+    return _emit(a(a, a, a), lambda builder, *values: _call(builder, "fmuladd", *values))
+
+
+@intrinsic
+def fma(typer: Any, a: Any, b: Any, c: Any) -> Any:
+    """Compute a * b + c for float64 scalars, with a single rounding on every CPU."""
+    double = types.float64
+    return _emit(double(double, double, double), lambda builder, *values: builder.fma(*values))
+
+
+@intrinsic
+def sqrt(typer: Any, a: Any) -> Any:
+    """Take each lane's square root."""
+    return _emit(a(a), lambda builder, value: _call(builder, "sqrt", value))
+
+
+@intrinsic
+def select(typer: Any, mask: Any, a: Any, b: Any) -> Any:
+    """Take `a` where the mask holds and `b` elsewhere."""
+    return _emit(a(mask, a, a), ir.IRBuilder.select)
+
+
+@intrinsic
+def minimum(typer: Any, a: Any, b: Any) -> Any:
+    """Take the smaller of each pair, and `b` where either is NaN."""
+    return _emit(a(a, a), _smaller)
+
+
+@intrinsic
+def maximum(typer: Any, a: Any, b: Any) -> Any:
+    """Take the larger of each pair, and `b` where either is NaN."""
+    return _emit(
+        a(a, a), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    )
+
+
+@intrinsic
+def least(typer: Any, a: Any) -> Any:
+    """Find the smallest lane."""
+    return _emit(a.dtype(a), lambda builder, value: _fold(builder, value, _smaller))
+
+
+@intrinsic
+def total(typer: Any, a: Any) -> Any:
+    """Add up the lanes, pairwise."""
+    return _emit(a.dtype(a), lambda builder, value: _fold(builder, value, ir.IRBuilder.fadd))
+
+
+@intrinsic
+def failing(typer: Any, mask: Any) -> Any:
+    """Set bit i of an integer where lane i of the mask is false."""
+
+    def build(builder: Any, value: Any) -> Any:
+        bits = builder.bitcast(value, ir.IntType(mask.lanes))
+        return builder.zext(builder.not_(bits), ir.IntType(64))
+
+    return _emit(types.int64(mask), build)
+
+
+@intrinsic
+def lowest_bit(typer: Any, bits: Any) -> Any:
+    """Find the position of the lowest set bit."""
+    return _emit(bits(bits), lambda builder, value: builder.cttz(value, ir.IntType(1)(1)))
+
+
+@intrinsic
+def count_bits(typer: Any, bits: Any) -> Any:
+    """Count the set bits."""
+    return _emit(bits(bits), ir.IRBuilder.ctpop)
+
+
+def _define_operator(symbol: Any, build: Callable[..., Any], compares: bool = False) -> None:
+    @intrinsic
+    def apply(typer: Any, a: Any, b: Any) -> Any:
+        return _emit((Vector(types.boolean, a.lanes) if compares else a)(a, a), build)
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def on_vectors(a: Any, b: Any) -> Any:
+        def implementation(a: Any, b: Any) -> Any:
+            return apply(a, b)
+
+        return implementation if isinstance(a, Vector) and a == b else None
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), True)
+_define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), True)

@@ -1,0 +1,207 @@
+"""Distances that are Euclidean once the rows are transformed."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .distances import Points
+from .jit import Array, frozen, kernel, step
+from .moments import Moments
+
+# Squares of larger values, summed over rows and features, could overflow float64.
+LARGEST_VALUE = 1e140
+
+
+class BadRowError(InputError):
+    """A row without a distance. The reader of the block turns `row` into a place in the input."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+
+def working_dtype(dtype: Any) -> np.dtype[Any]:
+    """The dtype in which kernels get rows stored as `dtype`. They are compiled for three."""
+    stored = np.dtype(dtype)
+    if stored.kind in "bu" and stored.itemsize == 1:
+        return np.dtype(np.uint8)
+    return np.dtype(np.float32 if stored.kind == "f" and stored.itemsize <= 4 else np.float64)
+
+
+def result_dtype(dtype: Any) -> np.dtype[Any]:
+    """The dtype of centres and distances for rows stored as `dtype`."""
+    return np.dtype(np.float32 if working_dtype(dtype) == np.float32 else np.float64)
+
+
+@kernel
+def _count_unusable(values: Array, limit: float) -> int:
+    count = 0
+    for i in range(len(values)):
+        count += not abs(values[i]) <= limit
+    return count
+
+
+def _require_finite(rows: Array) -> None:
+    limit = rows.dtype.type(min(LARGEST_VALUE, float(np.finfo(rows.dtype).max)))
+    if _count_unusable(frozen(rows.reshape(-1)), limit):
+        row, column = divmod(int((np.abs(rows) <= limit).argmin()), rows.shape[1])
+        value = rows[row, column]
+        if np.isfinite(value):
+            problem = f"holds {value:g} in column {column}. Rescale to below {LARGEST_VALUE:g}."
+        else:
+            name = "NaN" if np.isnan(value) else "infinity"
+            problem = f"holds {name} in column {column}. Remove such rows or fill in their values."
+        raise BadRowError(row, problem)
+
+
+class Space:
+    """Euclidean distance, and the base of the others."""
+
+    transforms = False
+    on_sphere = False
+
+    def dtype(self, stored: Any) -> np.dtype[Any]:
+        """The dtype of embedded rows."""
+        return working_dtype(stored)
+
+    def embed(self, rows: Array) -> Array:
+        """Check a block, and give it in C order with this distance made Euclidean."""
+        usable = np.require(rows, working_dtype(rows.dtype), "CAE")
+        if rows.dtype.kind == "f":
+            _require_finite(usable)
+        return self._transform(usable)
+
+    def _transform(self, rows: Array) -> Array:
+        return rows
+
+    def to_input(self, centres: Array) -> Array:
+        """Express embedded centres as a model publishes them."""
+        return centres
+
+    def from_input(self, centres: Array) -> Array:
+        """Embed published centres, in float64."""
+        return np.array(centres, np.float64, order="C")
+
+    def distance(self, squares: Array) -> Array:
+        """Turn embedded squared distances into this distance."""
+        return np.sqrt(squares)
+
+
+@step
+def _sum_in_lanes(values: Array, squared: bool) -> float:
+    """Add up in four interleaved sums, which is faster than one and as repeatable."""
+    s0 = s1 = s2 = s3 = 0.0
+    for f in range(0, len(values), 4):
+        a, b, c, d = values[f], values[f + 1], values[f + 2], values[f + 3]
+        if squared:
+            a, b, c, d = a * a, b * b, c * c, d * d
+        s0, s1, s2, s3 = s0 + a, s1 + b, s2 + c, s3 + d
+    return (s0 + s1) + (s2 + s3)
+
+
+@kernel
+def _to_unit_length(rows: Array, centred: bool, values: Array, out: Array) -> int:
+    """Return the first row that has no direction, or -1."""
+    d = rows.shape[1]
+    for i in range(len(rows)):
+        row, unit = rows[i], out[i]
+        # Relative to its first value, a constant row is exactly zero.
+        offset = np.float64(row[0]) if centred else 0.0
+        for f in range(d):
+            values[f] = row[f] - offset
+        if centred:
+            mean = _sum_in_lanes(values, False) / d
+            for f in range(d):
+                values[f] -= mean
+        square = _sum_in_lanes(values, True)
+        if square < 1e-280:  # Lift tiny values, whose squares underflow.
+            for f in range(d):
+                values[f] *= 2.0**600
+            square = _sum_in_lanes(values, True)
+        if square == 0:
+            return i
+        scale = 1 / np.sqrt(square)
+        for f in range(d):
+            unit[f] = values[f] * scale
+    return -1
+
+
+class Sphere(Space):
+    """Cosine distance or, with `centred`, correlation: half the square between unit rows."""
+
+    transforms = True
+    on_sphere = True
+
+    def __init__(self, centred: bool) -> None:
+        self.centred = centred
+
+    def dtype(self, stored: Any) -> np.dtype[Any]:
+        return result_dtype(stored)
+
+    def _transform(self, rows: Array) -> Array:
+        out = np.empty(rows.shape, self.dtype(rows.dtype))
+        values = np.zeros(-(-rows.shape[1] // 4) * 4)
+        row = _to_unit_length(frozen(rows), self.centred, values, out)
+        if row >= 0:
+            fault, name = ("constant", "correlation") if self.centred else ("all zero", "cosine")
+            raise BadRowError(
+                row, f"is {fault}, so it has no {name} distance. Remove it or use another metric."
+            )
+        return out
+
+    def distance(self, squares: Array) -> Array:
+        return squares / 2
+
+
+class Whitened(Space):
+    """Mahalanobis distance: rows become (row - mean) @ factor, where VI = factor @ factor.T."""
+
+    transforms = True
+
+    def __init__(self, mean: Array, factor: Array) -> None:
+        self.mean, self.factor = mean, factor
+
+    @classmethod
+    def given(cls, inverse_covariance: Any, mean: Array) -> "Whitened":
+        """The space of a user's `VI`."""
+        d = len(mean)
+        try:
+            matrix = np.asarray(inverse_covariance, np.float64)
+            if matrix.shape == (d, d) and np.isfinite(matrix).all():
+                return cls(mean, np.linalg.cholesky((matrix + matrix.T) / 2))
+        except (TypeError, ValueError):
+            pass
+        raise InputError(
+            f"metric_params['VI'] must be a positive definite {d} x {d} matrix: "
+            "the inverse of a covariance of the input's columns."
+        )
+
+    @classmethod
+    def of_data(cls, moments: Moments) -> "Whitened":
+        """The space of the data's own sample covariance."""
+        spread = np.sqrt(np.diag(moments.scatter))
+        if spread.all():
+            # On correlations, so that the columns' units do not decide what is singular.
+            variances, axes = np.linalg.eigh(moments.scatter / np.outer(spread, spread))
+            if variances[0] > 1e-12 * variances[-1]:
+                # Weights count rows, unless they sum to too little to be counts.
+                divisor = moments.weight - 1 if moments.weight > 1.5 else moments.weight
+                return cls(moments.mean, axes * np.sqrt(divisor / variances) / spread[:, None])
+        cause = "columns are collinear" if spread.all() else f"column {spread.argmin()} is constant"
+        raise InputError(
+            f"The covariance is singular ({cause}), so there is no Mahalanobis distance. "
+            "Drop the redundant columns, or give metric_params={'VI': ...}."
+        )
+
+    def dtype(self, stored: Any) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    def _transform(self, rows: Array) -> Array:
+        return Points(self.factor.T).dot_products(rows - self.mean)
+
+    def to_input(self, centres: Array) -> Array:
+        return np.linalg.solve(self.factor.T, centres.T).T + self.mean
+
+    def from_input(self, centres: Array) -> Array:
+        return self._transform(super().from_input(centres))

@@ -1,0 +1,76 @@
+"""The register tile behind every dense product: six rows against a panel of points."""
+
+from typing import Any
+
+import numpy as np
+
+from .jit import Array, step
+from .simd import VECTOR_BYTES, load, multiply_add, splat, store
+
+TILE_HEIGHT = 6
+
+
+def round_up(count: int, multiple: int) -> int:
+    """Round a count up to a multiple."""
+    return -(-count // multiple) * multiple
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Allocate on a cache line, since a vector that straddles two costs two loads."""
+    size = np.dtype(dtype).itemsize
+    for length in shape:
+        size *= length
+    raw = np.zeros(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+
+
+def as_panels(points: Array) -> Array:
+    """Regroup (k, d) points as (panels, d, lanes), a point to a lane, padded with zeros."""
+    lanes = VECTOR_BYTES // points.itemsize
+    whole, rest = divmod(len(points), lanes)
+    panels = aligned_zeros((whole + (rest > 0), points.shape[1], lanes), points.dtype)
+    by_point = panels.transpose(0, 2, 1)
+    by_point[:whole] = points[: whole * lanes].reshape(by_point[:whole].shape)
+    by_point[whole:, :rest] = points[whole * lanes :]
+    return panels
+
+
+@step
+def add_product(value: Any, points: Any, sums: Any) -> Any:
+    """The term of a dot product."""
+    return multiply_add(splat(value), points, sums)
+
+
+@step
+def add_squared_difference(value: Any, points: Any, sums: Any) -> Any:
+    """The term of a squared Euclidean distance."""
+    difference = splat(value) - points
+    return multiply_add(difference, difference, sums)
+
+
+def tile_product(add_term: Any) -> Any:
+    """Make the step that sums a term over features, for all pairs of a row and a point."""
+
+    @step
+    def product(rows: Array, count: int, panels: Array, out: Array) -> None:
+        """Fill out[:count]. `rows` and `out` have room for a multiple of six rows."""
+        n_panels, d, lanes = panels.shape
+        width = out.shape[1]
+        for panel in range(n_panels):
+            for i in range(0, count, TILE_HEIGHT):
+                r0, r1, r2 = rows[i], rows[i + 1], rows[i + 2]
+                r3, r4, r5 = rows[i + 3], rows[i + 4], rows[i + 5]
+                s0 = s1 = s2 = s3 = s4 = s5 = splat(panels.dtype.type(0))
+                for f in range(d):
+                    points = load(panels, (panel * d + f) * lanes)
+                    s0, s1 = add_term(r0[f], points, s0), add_term(r1[f], points, s1)
+                    s2, s3 = add_term(r2[f], points, s2), add_term(r3[f], points, s3)
+                    s4, s5 = add_term(r4[f], points, s4), add_term(r5[f], points, s5)
+                for offset, sums in enumerate((s0, s1, s2, s3, s4, s5)):
+                    store(out, (i + offset) * width + panel * lanes, sums)
+
+    return product
+
+
+dot_products = tile_product(add_product)
+squared_differences = tile_product(add_squared_difference)

@@ -1,0 +1,63 @@
+"""Loading models and writing labels."""
+
+import os
+from typing import Any, Literal
+
+import numpy as np
+import zarr
+
+from .data.inputs import as_source
+from .data.locations import public_name
+from .data.models import read_model
+from .data.stores import mark, plan_write, replacing
+from .engine.rowwise import run_writes
+from .errors import InputError
+from .estimator import Estimator
+from .kmeans.estimator import KMeans
+
+ESTIMATORS: dict[str, type[Estimator]] = {"KMeans": KMeans}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that `save` or a job wrote."""
+    saved = read_model(path)
+    try:
+        return ESTIMATORS[saved.estimator].restore(saved)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{public_name(path)} is damaged, or from a newer daskclust: {error} is not as "
+            "expected. Save the model again, or upgrade."
+        ) from error
+
+
+def write_labels(
+    labels: Any,
+    path: str | os.PathLike[str],
+    *,
+    array: str | None = None,
+    zarr_format: Literal[2, 3] = 3,
+) -> None:
+    """Write labels, lazy or not, as a Zarr array whose fill value is -2.
+
+    Parameters
+    ----------
+    labels : 1-D array of integers
+    path : path or fsspec URL
+        Labels that daskclust wrote at a local path are replaced. Anything else is refused.
+    array : str, optional
+        Write a group that holds an array of this name, which xarray can open.
+    zarr_format : {3, 2}
+    """
+    source = as_source(labels, "labels")
+    if len(source.shape) != 1 or source.dtype.kind not in "iu":
+        raise InputError(
+            f"labels must be a 1-D array of integers, not {source.dtype} of shape {source.shape}."
+        )
+    if zarr_format not in (2, 3):
+        raise InputError(f"zarr_format must be 2 or 3, not {zarr_format!r}.")
+    values = source.to_dask().astype(np.int32 if np.can_cast(source.dtype, np.int32) else np.int64)
+    with replacing(path, "labels") as location:
+        if array is not None:
+            zarr.create_group(location, zarr_format=zarr_format)
+        run_writes([plan_write(values, location, array, ["row"], zarr_format)])
+        mark(location, "labels")
