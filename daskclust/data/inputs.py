@@ -85,8 +85,8 @@ def as_source(value: Any, name: str) -> Source:
         return ZarrSource(value)
     if hasattr(value, "to_dask_array"):
         value = value.to_dask_array(lengths=True)
-    elif isinstance(getattr(value, "variable", None) is not None and value.data, da.Array):
-        value = value.data
+    elif hasattr(value, "dims") and isinstance(getattr(value, "data", None), da.Array):
+        value = value.data  # Converting an xarray would load it.
     values = value._meta if isinstance(value, da.Array) else value
     if scipy.sparse.issparse(values) or type(values).__module__.startswith("sparse."):
         raise InputTypeError(

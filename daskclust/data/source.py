@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import dask.array as da
 import numpy as np
@@ -15,6 +15,7 @@ from dask.task_spec import TaskRef
 from ..numeric.jit import Array
 
 Graph: TypeAlias = dict[Any, Any]
+LAZY_CHUNK_BYTES = 2**24
 
 
 class Reader(Protocol):
@@ -67,10 +68,19 @@ class _MappedFile:
     shape: tuple[int, ...]
 
     def read(self, start: int, stop: int) -> Array:
-        return np.array(np.memmap(self.filename, self.dtype, "r", self.offset, self.shape)[start:stop])
+        return np.array(
+            np.memmap(self.filename, self.dtype, "r", self.offset, self.shape)[start:stop]
+        )
 
     def place_of(self, row: int) -> str:
         return self.filename
+
+
+def _is_whole_file(array: Array) -> TypeGuard["np.memmap[Any, Any]"]:
+    """Whether the file alone holds this array. A slice's `offset` is still its parent's."""
+    if not isinstance(array, np.memmap) or not isinstance(array.base, mmap.mmap):
+        return False
+    return bool(array.filename) and array.mode != "c" and array.flags.c_contiguous
 
 
 class ArraySource(Source):
@@ -85,11 +95,9 @@ class ArraySource(Source):
 
     def parts(self, edges: Sequence[int], remote: bool) -> tuple[Graph, list[Any]]:
         array = self.array
-        whole_file = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap)
-        if remote and whole_file and isinstance(array, np.memmap):  # noqa: SIM102
-            if array.filename and array.mode != "c" and array.flags.c_contiguous:
-                file = _MappedFile(str(array.filename), array.dtype, array.offset, array.shape)
-                return {}, [file] * (len(edges) - 1)
+        if remote and _is_whole_file(array):
+            file = _MappedFile(str(array.filename), array.dtype, array.offset, array.shape)
+            return {}, [file] * (len(edges) - 1)
         return {}, [np.asarray(array[start:stop]) for start, stop in pairwise(edges)]
 
     def to_dask(self) -> da.Array:
@@ -120,7 +128,9 @@ class DaskSource(Source):
         return [*edges, end] if end > edges[-1] else edges
 
     def parts(self, edges: Sequence[int], remote: bool) -> tuple[Graph, list[Any]]:
-        array = self.array.rechunk((tuple(np.diff(edges).tolist()), *self.shape[1:]), method="tasks")
+        array = self.array.rechunk(
+            (tuple(np.diff(edges).tolist()), *self.shape[1:]), method="tasks"
+        )
         keys = list(flatten(array.__dask_keys__()))
         graph = array.__dask_optimize__(array.__dask_graph__(), keys)
         return dict(graph), [TaskRef(key) for key in keys]

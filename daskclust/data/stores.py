@@ -53,7 +53,9 @@ def replacing(path: str | os.PathLike[str], kind: str) -> Iterator[str]:
     try:
         draft.mkdir(parents=True)
     except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}. Choose another path.") from error
+        raise InputError(
+            f"Cannot write {target}: {error.strerror}. Choose another path."
+        ) from error
     try:
         yield str(draft / "new")
         if target.exists():

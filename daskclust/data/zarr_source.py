@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import os
 import struct
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,9 +17,8 @@ from zarr.errors import BaseZarrError
 from ..errors import InputError
 from ..numeric.jit import Array
 from .locations import absolute, is_url, public_name
-from .source import Graph, Source
+from .source import LAZY_CHUNK_BYTES, Graph, Source
 
-_LAZY_CHUNK_BYTES = 16 * 2**20
 _WHOLE_SHARD_BYTES = 32 * 2**20
 
 
@@ -56,7 +56,9 @@ def _array_in(group: zarr.Group, wanted: str | None, name: str) -> "zarr.Array[A
     if wanted is None and len(matrices) == 1:
         return matrices[0]
     fault = "is a group" if wanted is None else f"has no array {wanted!r}"
-    raise InputError(f"{name} {fault}. Set `array` to one of: {', '.join(sorted(arrays)) or 'none'}.")
+    raise InputError(
+        f"{name} {fault}. Set `array` to one of: {', '.join(sorted(arrays)) or 'none'}."
+    )
 
 
 def _missing_marker(array: "zarr.Array[Any]") -> float | None:
@@ -74,6 +76,7 @@ class ZarrSource(Source):
         if missing_chunks not in ("error", "fill"):
             raise InputError(f"missing_chunks must be 'error' or 'fill', not {missing_chunks!r}.")
         self.array, self.missing_chunks = array, missing_chunks
+        self._key = f"read-zarr-{uuid.uuid4().hex}"
         self._marker = _missing_marker(array)
         dtype = array.dtype
         if self._marker is not None and dtype.kind in "iu":
@@ -89,13 +92,13 @@ class ZarrSource(Source):
         return {}, [self] * (len(edges) - 1)
 
     def to_dask(self) -> da.Array:
-        rows = min(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), self.shape[0] // 8)
+        rows = min(LAZY_CHUNK_BYTES // max(self.row_bytes, 1), self.shape[0] // 8)
         sizes = tuple(np.diff(self.edges(rows)).tolist()) or (0,)
         return da.map_blocks(
             self._read_chunk,
             chunks=(sizes, *((length,) for length in self.shape[1:])),
             meta=np.empty((0,) * len(self.shape), self.dtype),
-            name=f"read-zarr-{os.urandom(16).hex()}",
+            name=self._key,
             size=sizes[0],
         )
 
@@ -161,7 +164,9 @@ class ZarrSource(Source):
             return
         for region in self._chunks(start, start + len(rows)):
             values = rows[(slice(region[0].start - start, region[0].stop - start), *region[1:])]
-            suspect = values.flat[0] == fill and (values[-1] == fill).all() and (values == fill).all()
+            suspect = (
+                values.flat[0] == fill and (values[-1] == fill).all() and (values == fill).all()
+            )
             if suspect and self._is_absent(region):
                 raise InputError(
                     f"Rows {region[0].start} to {region[0].stop - 1} are not stored: "
@@ -173,7 +178,7 @@ class ZarrSource(Source):
         """Zarr hides absent chunks, inside shards too, but only they follow the fill value."""
         corner = tuple(part.start for part in region)
         for fill in (self.array.dtype.type(0), self.array.dtype.type(1)):
-            metadata = dataclasses.replace(self.array.metadata, fill_value=fill)
+            metadata: Any = dataclasses.replace(self.array.metadata, fill_value=fill)
             if zarr.Array(zarr.AsyncArray(metadata, self.array.store_path))[corner] != fill:
                 return False
         return True

@@ -12,16 +12,20 @@ from .survey import measure_scatter
 from .table import Table
 
 
-def fit_whitening(
-    metric: str, metric_params: Any, source: Source, weights: Source | None
-) -> Array | None:
-    """For Mahalanobis distance, the mean stacked on the whitening factor. Otherwise None."""
+def check_metric_params(metric: str, metric_params: Any) -> None:
+    """Refuse parameters that a metric does not have."""
     allowed = {"VI"} if metric == "mahalanobis" else set()
     if metric_params is not None and not (
         isinstance(metric_params, dict) and set(metric_params) <= allowed
     ):
         cure = "{'VI': an inverse covariance} or None" if allowed else "None"
         raise InputError(f"With metric={metric!r}, metric_params must be {cure}.")
+
+
+def fit_whitening(
+    metric: str, metric_params: Any, source: Source, weights: Source | None
+) -> Array | None:
+    """For Mahalanobis distance, the mean stacked on the whitening factor. Otherwise None."""
     if metric != "mahalanobis":
         return None
     d = source.shape[1]

@@ -8,7 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from ..data.source import Source
+from ..data.source import LAZY_CHUNK_BYTES, Source
 from ..numeric.jit import Array
 from ..numeric.spaces import Space
 from . import progress
@@ -59,8 +59,9 @@ def map_rows(
     )
 
 
-def run_writes(work: list[da.Array], chunk_bytes: int) -> None:
-    """Do planned writes within the budget, given the size of the largest chunk that they read."""
+def run_writes(work: list[da.Array], source: Source | None = None) -> None:
+    """Do planned writes within the budget, given the source that they read."""
+    chunk_bytes = max(LAZY_CHUNK_BYTES, source.chunk_rows * source.row_bytes if source else 0)
     scheduler = current_scheduler()
     with progress.stage("writing"):
-        scheduler.write(work, scheduler.budget.slots(4 * max(chunk_bytes, 1), scheduler.threads))
+        scheduler.write(work, scheduler.budget.slots(4 * chunk_bytes, scheduler.threads))

@@ -12,6 +12,7 @@ import dask.config
 import dask.threaded
 from dask.core import flatten
 from dask.system import CPU_COUNT
+from dask.task_spec import Task, TaskRef
 
 from ..data.source import Graph
 from . import progress
@@ -38,7 +39,9 @@ class Threads:
         self.threads = 1 if serial else dask.config.get("num_workers", None) or CPU_COUNT
         self.budget = Budget.from_config(_machine_memory())
 
-    def run(self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]) -> list[Any]:
+    def run(
+        self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]
+    ) -> list[Any]:
         """Compute keys. Finishing all the milestones counts as one pass."""
         if len(graph) == 1 and not graph[keys[0]].dependencies:
             # One task needs no scheduling, which would cost more than a small pass.
@@ -83,11 +86,17 @@ class Cluster:
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
         self.budget = Budget.from_config(min(limits, default=_machine_memory() // self.workers))
 
-    def run(self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]) -> list[Any]:
+    def run(
+        self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]
+    ) -> list[Any]:
         """Compute keys. Finishing all the milestones counts as one pass."""
-        futures = self.hold(graph, keys, slots)
+        # A future of a milestone itself would keep its summary alive, so watch a stand-in.
+        watched = milestones[:: len(milestones) // 64 + 1] if len(milestones) > len(keys) else ()
+        ticks = {(f"after-{key[0]}", key[1]): key for key in watched}
+        graph = graph | {tick: Task(tick, id, TaskRef(key)) for tick, key in ticks.items()}
+        futures = self.hold(graph, [*keys, *ticks], slots)
         self._watch(futures)
-        return list(self.client.gather(futures))
+        return list(self.client.gather(futures[: len(keys)]))
 
     def hold(self, graph: Graph, keys: list[Any], slots: int) -> list[Any]:
         """Compute keys and leave them on the workers. Dask rebuilds any that it loses."""

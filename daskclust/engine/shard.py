@@ -43,7 +43,7 @@ def embed(space: Space, rows: Array, start: int, reader: Reader | None = None) -
 
 def checked_weights(weights: Array, start: int) -> Array:
     """Weights as float64, none of them negative or missing."""
-    weights = np.require(weights, np.float64, "CAE")
+    weights = np.require(weights, np.float64, ("C", "A", "E"))
     if not (weights.min() >= 0 and weights.max() <= LARGEST_VALUE):
         row = int(((weights >= 0) & (weights <= LARGEST_VALUE)).argmin())
         raise InputError(

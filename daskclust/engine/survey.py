@@ -1,5 +1,6 @@
 """The first pass of a fit: check every row, measure the columns, and draw a sample."""
 
+import operator
 from functools import partial
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from ..errors import InputError
 from ..numeric.jit import Array
 from ..numeric.moments import Moments, column_moments, matrix_moments, merge_moments
-from ..numeric.sampling import Sample, join, merge_duplicates, thin
-from ..numeric.spaces import Space
+from ..numeric.sampling import Sample, along_a_line, join, merge_duplicates, thin
+from ..numeric.spaces import Embedded
 from . import progress
 from .shard import Block
 from .table import Table
@@ -45,13 +46,6 @@ def _merge(a: _Findings, b: _Findings) -> _Findings:
     return _Findings(moments, a.n_weighted + b.n_weighted, a.samples + b.samples)
 
 
-class _NoRows(Space):
-    """For a pass over the weights alone, which stand in for the rows."""
-
-    def embed(self, rows: Array) -> Array:
-        return rows
-
-
 def _weigh(block: Block) -> Array:
     return np.array([block.weights.sum(), np.count_nonzero(block.weights)])
 
@@ -67,8 +61,8 @@ def survey(table: Table, sample_rows: int, seed: int) -> Survey:
     per_row, per_weight = min(1.0, sample_rows / table.n_rows), 0.0
     with progress.stage("reading"):
         if table.weights is not None and 0 < per_row < 1:
-            alone = Table(table.weights, table.weights, _NoRows(), hold=False)
-            weight, n_weighted = alone.reduce(_weigh, np.add)
+            alone = Table(table.weights, table.weights, Embedded(), hold=False)
+            weight, n_weighted = alone.reduce(_weigh, operator.add)
             require_weight(weight)
             per_row = min(1.0, sample_rows / n_weighted)
             if per_row < 1:
@@ -79,7 +73,8 @@ def survey(table: Table, sample_rows: int, seed: int) -> Survey:
     require_weight(moments.weight)
     sample = join(*samples)
     del samples
-    return Survey(moments, n_weighted, merge_duplicates(sample), per_row == 1)
+    sample, complete = merge_duplicates(sample), per_row == 1
+    return Survey(moments, n_weighted, along_a_line(sample) if complete else sample, complete)
 
 
 def _scatter(block: Block) -> Moments:

@@ -14,7 +14,7 @@ from dask.utils import format_bytes
 
 from ..data.source import ArraySource, Graph, Source
 from ..numeric.sampling import Sample
-from ..numeric.spaces import Space
+from ..numeric.spaces import Embedded, Space
 from .schedulers import Scheduler, Threads, current_scheduler, gated
 from .shard import Block, Shard, fold
 
@@ -82,7 +82,9 @@ class Table:
         self.spare_bytes = 0  # Cache left over once every shard is held.
 
         size = self.n_rows * self.row_bytes
-        block_bytes = min(max(size // 64, _SMALLEST_BLOCK), _LARGEST_BLOCK, self.budget.planned // 32)
+        block_bytes = min(
+            max(size // 64, _SMALLEST_BLOCK), _LARGEST_BLOCK, self.budget.planned // 32
+        )
         self._edges = source.edges(max(1, block_bytes // self.row_bytes))
         self._cuts = self._cut_into_shards()
         self._task_bytes = self._measure_task()
@@ -94,6 +96,7 @@ class Table:
         return Table(
             ArraySource(sample.rows),
             ArraySource(sample.weights),
+            Embedded(self.space.on_sphere),
             work=self._work,
             summary_bytes=self._summary_bytes,
             scheduler=self.scheduler if isinstance(self.scheduler, Threads) else Threads(),
@@ -204,7 +207,9 @@ class Table:
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """One pass: summarise each block, and merge the summaries."""
-        return self.reduce_shards(partial(_summarise_blocks, summarise=summarise, merge=merge), merge)
+        return self.reduce_shards(
+            partial(_summarise_blocks, summarise=summarise, merge=merge), merge
+        )
 
     def gather(self, function: Callable[[Block], T]) -> list[T]:
         """One pass that brings each block's result to this process, in order."""

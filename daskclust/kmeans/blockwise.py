@@ -1,10 +1,14 @@
 """Lloyd's assignment over one task's rows, skipping those whose label cannot have changed."""
 
+from typing import Any
+
 import numpy as np
 
 from ..numeric.jit import Array, frozen, kernel
-from ..numeric.nearest import DOWN, UP, Bounds, move_centres, new_bounds, new_screen, relabel
-from ..numeric.sums import add_row, zero_sums
+from ..numeric.nearest import DOWN, UP, Bounds, move_centres, new_bounds, new_screen, prune, relabel
+from ..numeric.simd import prefetch
+from ..numeric.sums import add_row, add_rows, zero_sums
+from ..numeric.tiles import fetch_row
 
 
 @kernel
@@ -20,7 +24,9 @@ def _wear_down(drifts: Array, losses: Array, travel: Array) -> None:
 
 
 @kernel
-def _find_unsettled(bounds: Bounds, drifts: Array, losses: Array, queue: Array) -> int:
+def _find_unsettled(
+    bounds: Bounds, drifts: Array, losses: Array, queue: Array, before: Array
+) -> int:
     """Hamerly's test: queue the rows whose gap is used up."""
     labels, gaps, upper = bounds.labels, bounds.gaps, bounds.upper
     for i in range(len(upper)):
@@ -28,7 +34,7 @@ def _find_unsettled(bounds: Bounds, drifts: Array, losses: Array, queue: Array) 
     count = np.uint64(0)
     for i in range(len(labels)):
         gap = gaps[i] * DOWN - losses[np.uint32(labels[i])]
-        gaps[i], queue[count] = gap, i
+        gaps[i], queue[count], before[count] = gap, i, labels[i]
         count += np.uint64(not gap > 0)
     return int(count)
 
@@ -37,19 +43,25 @@ def _find_unsettled(bounds: Bounds, drifts: Array, losses: Array, queue: Array) 
 def _move_rows(
     rows: Array, weights: Array, queue: Array, before: Array, after: Array, sums: Array
 ) -> None:
+    count = np.uint64(0)
     for position, i in enumerate(queue):
-        if before[position] != after[i]:
-            if before[position] >= 0:
-                add_row(sums, before[position], rows[i], -weights[i])
-            add_row(sums, after[i], rows[i], weights[i])
+        label = before[position]
+        queue[count], before[count] = i, label
+        count += np.uint64(label != after[i])
+    for position, i in enumerate(queue[:count]):
+        ahead = queue[position + 8] if position + 8 < count else i
+        fetch_row(rows, ahead)
+        prefetch(weights, ahead)
+        add_row(sums, before[position], rows[i], -weights[i])
+        add_row(sums, after[i], rows[i], weights[i])
 
 
 class Tracker:
     """The labels and cluster sums of some rows, kept exact as the centres move."""
 
-    def __init__(self, centres: Array, remember: bool, per_centre: bool) -> None:
+    def __init__(self, centres: Array, dtype: Any, remember: bool, per_centre: bool) -> None:
         self.sums = zero_sums(*centres.shape)
-        self.screen = new_screen(centres)
+        self.screen = new_screen(centres, dtype)
         self._remember, self._per_centre = remember, remember and per_centre
         self._bounds: dict[int, Bounds] = {}
         self._drifts, self._losses = np.zeros((2, len(centres)), np.float32)
@@ -65,13 +77,16 @@ class Tracker:
         bounds = self._bounds.get(start)
         if bounds is None:
             bounds = new_bounds(len(rows), self._travel, self._per_centre)
-            queue = np.arange(len(rows), dtype=np.uint32)
+            relabel(rows, np.arange(len(rows), dtype=np.uint32), self.screen, bounds)
+            add_rows(self.sums, bounds.labels, rows, weights)
             if self._remember:
                 self._bounds[start] = bounds
-        else:
-            queue = np.empty(len(rows), np.uint32)
-            queue = queue[: _find_unsettled(bounds, self._drifts, self._losses, queue)]
-        before = bounds.labels.take(queue)
-        relabel(rows, queue, self.screen, bounds)
+            return bounds
+        queue, before = np.empty(len(rows), np.uint32), np.empty(len(rows), np.int32)
+        queue = left = queue[: _find_unsettled(bounds, self._drifts, self._losses, queue, before)]
+        if self._per_centre:
+            left = queue.copy()
+            left = left[: prune(rows, left, self.screen, bounds)]
+        relabel(rows, left, self.screen, bounds)
         _move_rows(rows, weights, queue, before, bounds.labels, self.sums)
         return bounds

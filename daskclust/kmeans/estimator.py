@@ -11,23 +11,25 @@ from sklearn.exceptions import ConvergenceWarning
 from ..data.inputs import as_rows, as_weights
 from ..data.source import Source
 from ..engine import progress
-from ..engine.metric_spaces import fit_whitening, space_for
+from ..engine.metric_spaces import check_metric_params, fit_whitening, space_for
 from ..engine.rowwise import map_rows
 from ..engine.table import Table
 from ..errors import InputError
-from ..estimator import (
-    Estimator,
-    generator_for,
-    require_array,
-    require_choice,
-    require_count,
-    require_number,
-)
+from ..estimator import Estimator
 from ..numeric.distances import Points
 from ..numeric.jit import Array
 from ..numeric.nearest import nearest_labels, nearest_squares
 from ..numeric.spaces import BadRowError, Space, result_dtype
 from ..numeric.sums import group_counts, group_weights
+from ..parameters import (
+    check_random_state,
+    generator_for,
+    require_array,
+    require_choice,
+    require_count,
+    require_number,
+    require_rows,
+)
 from .fit import Settings, fit_kmeans
 from .lloyd import assign, model_bytes
 from .probes import Errors
@@ -160,35 +162,36 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         with progress.stage("scoring"):
             return -self._inertia(assign(table, self._centres, Errors()).answers[0])
 
-    def _settings(self, source: Source) -> Settings:
-        n_rows, d = source.shape
-        k = require_count("n_clusters", self.n_clusters)
+    def check_params(self) -> None:
+        """Check all that can be checked without data."""
+        require_count("n_clusters", self.n_clusters)
+        require_count("max_iter", self.max_iter)
+        require_number("tol", self.tol)
         require_choice("metric", self.metric, METRICS)
-        if k > n_rows:
-            raise InputError(
-                f"There are more clusters than rows: n_samples={n_rows} should be >= "
-                f"n_clusters={k}. Lower n_clusters."
-            )
-        named = isinstance(self.init, str)
-        init = require_choice("init", self.init, INITS) if named else None
-        if isinstance(self.n_init, str) and self.n_init == "auto":
-            n_init = 10 if init == "random" else 1
+        check_metric_params(self.metric, self.metric_params)
+        check_random_state(self.random_state)
+        if isinstance(self.init, str):
+            require_choice("init", self.init, INITS)
+        if not (isinstance(self.n_init, str) and self.n_init == "auto"):
+            require_count("n_init", self.n_init)
+
+    def _settings(self, source: Source) -> Settings:
+        self.check_params()
+        require_rows(source, "n_clusters", self.n_clusters)
+        k, init = int(self.n_clusters), self.init
+        if isinstance(init, str):
+            default = 10 if init == "random" else 1
+            n_init = default if self.n_init == "auto" else int(self.n_init)
         else:
-            n_init = require_count("n_init", self.n_init)
-        if n_init > 1 and not named:
-            warnings.warn(
-                "Explicit initial center position passed: performing only one init in KMeans "
-                f"instead of n_init={n_init}.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        return Settings(
-            k,
-            init or require_array("init", self.init, (k, d)),
-            n_init if named else 1,
-            require_count("max_iter", self.max_iter),
-            require_number("tol", self.tol),
-        )
+            init, n_init = require_array("init", init, (k, source.shape[1])), 1
+            if self.n_init not in ("auto", 1):
+                warnings.warn(
+                    "Explicit initial center position passed: performing only one init in "
+                    f"KMeans instead of n_init={self.n_init}.",
+                    RuntimeWarning,
+                    stacklevel=3,
+                )
+        return Settings(k, init, n_init, int(self.max_iter), float(self.tol))
 
     @staticmethod
     def _embedded_start(centres: Array, space: Space) -> Array:

@@ -11,13 +11,11 @@ from ..numeric.jit import Array
 from ..numeric.nearest import nearest_squares
 from ..numeric.sampling import Sample, join, thin
 from ..numeric.sums import group_weights, merge_sums
+from .effort import plan_effort, sample_rows
 from .lloyd import Descent, Pass, assign, lloyd, next_centres, squared_shift
 from .merging import cheapest_merges
 from .probes import Errors, Labels, NearBoundary, Probe, Unexplained
 from .search import Search
-
-SMALL_ROWS = 2**14  # Up to here the sample is every row, whatever the weights.
-F = dict(per=48, floor=2048, mid=8, it=100)
 
 
 class Settings(NamedTuple):
@@ -43,27 +41,15 @@ def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
-def _search_rows(table: Table, k: int) -> int:
-    """How many rows the search for a start works on."""
-    affordable = table.budget.sample_bytes // 4 // table.row_bytes
-    return max(4 * k, min(max(F["per"] * k, F["floor"]), affordable))
-
-
-def _sample_rows(table: Table, k: int) -> int:
-    """How many rows the start is refined on."""
-    affordable = table.budget.sample_bytes // 4 // table.row_bytes
-    if table.n_rows <= min(SMALL_ROWS, affordable):
-        return table.n_rows
-    refined = min(table.n_rows // F["mid"], affordable)
-    return refined if refined > 2 * _search_rows(table, k) else _search_rows(table, k)
-
-
 class _Run:
     """One start, and its descent over all rows."""
 
     def __init__(self, table: Table, found: Survey, settings: Settings, seed: int) -> None:
         self.table, self.found, self.settings = table, found, settings
         self.rng = np.random.default_rng(seed)
+        # Copies of a row must count as its weight does, so small data counts distinct rows.
+        n_rows = len(found.sample.rows) if found.complete else table.n_rows
+        self.effort = plan_effort(table, n_rows, settings.k, settings.max_iter)
         moments = found.moments
         self.tolerance = settings.tol * float(moments.scatter.mean()) / moments.weight
 
@@ -84,19 +70,20 @@ class _Run:
     def _start(self) -> tuple[Array, Sample]:
         """Find centres for the survey's sample, and say which rows they have seen."""
         init, k, sample = self.settings.init, self.settings.k, self.found.sample
-        wanted = _search_rows(self.table, k)
+        wanted, cycles = self.effort
         if init != "auto" or len(sample.rows) <= 1.5 * wanted:
             search = Search(self.table, sample, k, self.rng)
-            method = {"auto": search.best, "k-means++": search.plus_plus, "random": search.random}
-            return method[str(init)](), sample
+            if init == "auto":
+                return search.best(cycles), sample
+            return search.random() if init == "random" else search.plus_plus(), sample
         per_row, per_weight = wanted / len(sample.rows), wanted / sample.weights.sum()
         few = thin(sample, per_row / 2, per_weight / 2, _seed(self.rng))
-        centres = Search(self.table, few, k, self.rng).best()
+        centres = Search(self.table, few, k, self.rng).best(cycles)
         larger = self.table.of_sample(sample)
         visit = assign(larger, centres, self._unexplained(few, centres))
         centres = self._reconsider(few, centres, visit)
         if not self.found.complete:
-            centres = lloyd(larger, centres, F["it"], self.tolerance).centres
+            centres = lloyd(larger, centres, self.settings.max_iter, self.tolerance).centres
         return centres, sample
 
     def _unexplained(self, seen: Sample, centres: Array) -> Probe:
@@ -111,7 +98,9 @@ class _Run:
         if at_stake <= cheapest_merges(centres, group_weights(visit.sums))[1].min():
             return centres
         search = Search(self.table, join(seen, missed), self.settings.k, self.rng)
-        return search.improve(centres) if self.settings.init == "auto" else search.plus_plus()
+        if self.settings.init != "auto":
+            return search.plus_plus()
+        return search.adopt(centres, self.effort.cycles // 4)
 
     def _descend(self, centres: Array) -> Fitted:
         max_iter = self.settings.max_iter
@@ -135,7 +124,10 @@ class _Run:
                     return self._score(descent)
                 if iteration == 1:
                     reconsidered = self._reconsider(seen, centres, visit)
-                    moved = moved if reconsidered is centres else reconsidered
+                    if reconsidered is not centres:
+                        centres = reconsidered  # This pass's sums belong to other clusters.
+                        del visit
+                        continue
                 boundary = table.of_sample(join(*visit.answers.pop()))
                 with progress.stage("iterating near the boundaries"):
                     settled = merge_sums(visit.sums, -assign(boundary, centres).sums)
@@ -158,7 +150,9 @@ class _Run:
 
 def fit_kmeans(table: Table, settings: Settings, rng: np.random.Generator) -> Fitted:
     """Fit from each start, and keep the least error."""
-    sample_rows = _sample_rows(table, settings.k) if isinstance(settings.init, str) else 0
-    found = survey(table, sample_rows, _seed(rng))
+    named = isinstance(settings.init, str)
+    refined = settings.init == "auto" if named else False
+    size = sample_rows(table, settings.k, settings.max_iter, refined) if named else 0
+    found = survey(table, size, _seed(rng))
     runs = (_Run(table, found, settings, _seed(rng)).fit() for _ in range(settings.n_init))
     return min(runs, key=lambda run: run.errors.sum())

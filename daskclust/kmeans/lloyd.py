@@ -11,7 +11,7 @@ from ..engine import progress
 from ..engine.shard import Shard
 from ..engine.table import Table
 from ..numeric.jit import Array, frozen
-from ..numeric.nearest import NARROW_FEATURES, nearest_labels
+from ..numeric.nearest import is_wide, nearest_labels
 from ..numeric.sampling import Sample
 from ..numeric.simd import LANES
 from ..numeric.spaces import result_dtype
@@ -50,7 +50,12 @@ def _merge_passes(probes: Sequence[Probe], a: Pass, b: Pass) -> Pass:
 
 
 def _assign_shard(
-    shard: Shard, centres: Array, probes: Sequence[Probe], per_centre: bool, afresh: bool
+    shard: Shard,
+    centres: Array,
+    probes: Sequence[Probe],
+    dtype: Any,
+    per_centre: bool,
+    afresh: bool,
 ) -> Pass:
     # Taken out while in use, so that an interrupted task leaves no half-updated notes.
     tracker = shard.notes.pop("tracker", None)
@@ -58,7 +63,7 @@ def _assign_shard(
     if remember and tracker is not None and len(tracker.sums) == len(centres):
         tracker.move_to(centres)
     else:
-        tracker = Tracker(centres, remember, per_centre)
+        tracker = Tracker(centres, dtype, remember, per_centre)
 
     def visit(start: int, rows: Array, weights: Array) -> list[Any]:
         bounds = tracker.assign(start, rows, weights)
@@ -79,9 +84,16 @@ def assign(table: Table, centres: Array, *probes: Probe, afresh: bool = False) -
     k, d = centres.shape
     # Elkan's bounds pay when a distance costs much more than reading a bound.
     bounds_bytes = 4 * round_up(k, LANES) * table.n_rows
-    per_centre = d > NARROW_FEATURES and k <= 8 * d and bounds_bytes <= table.spare_bytes
+    per_centre = is_wide(k, d) and k <= 8 * d and bounds_bytes <= table.spare_bytes
     sums, answers = table.reduce_shards(
-        partial(_assign_shard, centres=centres, probes=probes, per_centre=per_centre, afresh=afresh),
+        partial(
+            _assign_shard,
+            centres=centres,
+            probes=probes,
+            dtype=table.dtype,
+            per_centre=per_centre,
+            afresh=afresh,
+        ),
         partial(_merge_passes, probes),
     )
     return Pass(sums, [probe.finish(found) for probe, found in zip(probes, answers, strict=True)])

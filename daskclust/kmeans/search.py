@@ -15,11 +15,12 @@ from ..numeric.jit import Array
 from ..numeric.nearest import nearest_squares
 from ..numeric.sampling import Sample, largest
 from ..numeric.sums import group_means, group_weights
-from .lloyd import assign, lloyd, next_centres, settle
+from .lloyd import Pass, assign, lloyd, next_centres, settle
 from .merging import merge_down
 from .probes import Errors, Labels, Squares
 
-K = dict(over=2.0, rounds=6, seed_it=1, it_in=3, it_out=4, cycles=8, frac=0.15, step=0.1, gain=1e-4)
+_SEEDS_PER_CLUSTER = 3
+_SEEDING_ROUNDS = 5
 
 
 def _squares_to(block: Block, centres: Array) -> Array:
@@ -61,24 +62,31 @@ class Search:
             squares = outcomes[best]
         return self._padded(self._rows(np.array(chosen)))
 
-    def best(self) -> Array:
-        """The best centres that a bounded search finds."""
-        centres = self._scatter(int(K["over"] * self.k))
+    def best(self, cycles: int) -> Array:
+        """Seed too many centres, merge them down, and `improve` the result."""
+        # A seed needs a few rows of its own to find its place.
+        count = min(_SEEDS_PER_CLUSTER * self.k, max(self.k + 16, len(self.sample.rows) // 16))
+        centres = self._scatter(self._rows(self._draw(self.sample.weights, count // 8 + 1)), count)
         if len(centres) <= self.k:
             return self._padded(centres)
-        return self.improve(self._shrink(centres, K["seed_it"]))
+        return self.improve(self._shrink(centres, iterations=2), cycles)
 
-    def _scatter(self, count: int) -> Array:
-        """Draw rows by their error, as k-means++ does, but many at a time."""
-        weights, rounds = self.sample.weights, K["rounds"]
-        batches = [self._rows(self._draw(weights, -(-count // rounds)))]
+    def adopt(self, centres: Array, cycles: int) -> Array:
+        """Let rows that the centres have not seen compete for centres of their own."""
+        crowded = self._scatter(centres, self.k + max(8, self.k // 2))
+        return self.improve(self._shrink(crowded, iterations=1), cycles)
+
+    def _scatter(self, centres: Array, count: int) -> Array:
+        """Add rows, up to `count` centres, drawn by their error as in k-means++ but in batches."""
+        weights, batches = self.sample.weights, [centres]
+        size = -(-(count - len(centres)) // _SEEDING_ROUNDS)
         squares = np.full(len(weights), np.inf)
         while (left := count - sum(map(len, batches))) > 0:
             found = self.table.gather(partial(_squares_to, centres=batches[-1]))
             squares = np.minimum(squares, np.concatenate(found))
-            if not squares.any():
+            if not (weights * squares).any():
                 break
-            batches.append(self._rows(self._draw(weights * squares, min(left, len(batches[0])))))
+            batches.append(self._rows(self._draw(weights * squares, min(left, size))))
         return np.concatenate(batches)
 
     def _shrink(self, centres: Array, iterations: int) -> Array:
@@ -88,32 +96,31 @@ class Search:
         merged = merge_down(group_means(sums, centres), group_weights(sums), self.k)
         return settle(self.table, merged, merged)
 
-    def improve(self, centres: Array) -> Array:
-        """Split clusters of high error and merge others, for as long as that helps."""
-        count = max(2, int(K["frac"] * self.k))
-        best, least = centres, np.inf
-        for cycle in range(K["cycles"] + 1):
-            centres = lloyd(self.table, centres, K["it_out"], 0).centres
-            sums, found = assign(self.table, centres, Errors(), Labels(), Squares())
-            error = found[0].sum()
-            if error > least * (1 - K["gain"]):
-                count //= 2
-            if error < least:
-                best, least, (errors, labels, squares) = next_centres(self.table, centres, sums), error, found
-            if count == 0 or least == 0 or cycle == K["cycles"]:
-                break
-            extra = self._splits(best, errors, labels, squares, count)
-            centres = self._shrink(np.concatenate([best, extra]), K["it_in"])
-        return best
+    def improve(self, centres: Array, cycles: int) -> Array:
+        """In each cycle, split clusters of high error and merge others. Keep what helps."""
+        if cycles == 0:
+            return lloyd(self.table, centres, 2, 0).centres
+        best, visit = self._polish(centres)
+        for _ in range(cycles if visit.answers[0].any() else 0):
+            crowded = np.concatenate([best, self._splits(best, *visit.answers)])
+            centres, trial = self._polish(self._shrink(crowded, iterations=5))
+            if trial.answers[0].sum() < visit.answers[0].sum():
+                best, visit = centres, trial
+        return next_centres(self.table, best, visit.sums)
 
-    def _splits(self, centres: Array, errors: Array, labels: Array, squares: Array, count: int) -> Array:
+    def _polish(self, centres: Array) -> tuple[Array, Pass]:
+        centres = lloyd(self.table, centres, 8, 0).centres
+        return centres, assign(self.table, centres, Errors(), Labels(), Squares())
+
+    def _splits(self, centres: Array, errors: Array, labels: Array, squares: Array) -> Array:
         """New centres, each a short way from a centre of high error towards one of its rows."""
-        chosen = largest(errors * self.rng.uniform(0.5, 1, len(errors)), count)
+        count = int(self.rng.integers(1, self.k // 4 + 3))
+        chosen = largest(errors * self.rng.uniform(0.2, 1, len(errors)), count)
         scores = self.sample.weights * squares / self.rng.standard_exponential(len(squares))
-        top = np.zeros(len(centres))
+        top, towards = np.zeros(len(centres)), np.zeros(len(centres), np.intp)
         np.maximum.at(top, labels, scores)
-        towards = np.zeros(len(centres), np.intp)
         winners = np.flatnonzero(scores == top[labels])
         towards[labels[winners]] = winners
-        extra = centres[chosen] + K["step"] * (self._rows(towards[chosen]) - centres[chosen])
+        # With many features, a centre on the row itself would attract no other row.
+        extra = centres[chosen] + 0.1 * (self._rows(towards[chosen]) - centres[chosen])
         return settle(self.table, extra, extra)

@@ -59,4 +59,6 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
     weight, shift = a.weight + b.weight, b.mean - a.mean
     between = np.outer(shift, shift) if a.scatter.ndim == 2 else shift**2
     share = b.weight / weight
-    return Moments(weight, a.mean + shift * share, a.scatter + b.scatter + between * a.weight * share)
+    return Moments(
+        weight, a.mean + shift * share, a.scatter + b.scatter + between * a.weight * share
+    )

@@ -9,6 +9,7 @@ Few features go through `_screen_narrow`, a row to a lane. Many go through `_scr
 a centre to a lane, which can also leave the lower bounds of Elkan's method.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,15 @@ from . import simd
 from .distances import own_squared_distances, squared_distance
 from .jit import Array, frozen, kernel, step
 from .simd import LANES, load, maximum, minimum, splat, store
-from .tiles import TILE_HEIGHT, add_squared_difference, aligned_zeros, dot_products, round_up
+from .tiles import (
+    TILE_HEIGHT,
+    add_squared_difference,
+    aligned_zeros,
+    dot_products,
+    fetch_row,
+    round_up,
+)
 
-NARROW_FEATURES = 24
 _WIDE_TILE = 8 * TILE_HEIGHT
 
 _ROUNDOFF = 2.0**-24
@@ -38,7 +45,7 @@ class Screen(NamedTuple):
 
     centres: Array  # (k, d) float64
     origin: Array
-    scale: float
+    scale: Any  # A power of two. Like the origin, in a precision that holds a row exactly.
     staged: Array  # (centres - origin) * scale in float32, padded
     panels: Array  # -2 * staged, a centre to a lane
     norms: Array  # |staged|², infinite in the padding
@@ -74,12 +81,17 @@ def new_bounds(n_rows: int, travel: Array, per_centre: bool = False) -> Bounds:
     )
 
 
-def new_screen(centres: Array) -> Screen:
-    """Lay out float64 centres for screening, with room for a move to others of their shape."""
+def is_wide(k: int, d: int) -> bool:
+    """Whether rows go faster with a centre to a lane than with a row to a lane."""
+    return d > 24 and k * d > 2048
+
+
+def new_screen(centres: Array, row_dtype: Any) -> Screen:
+    """Lay out float64 centres for screening rows of a dtype."""
     k, d = centres.shape
     width = round_up(k, LANES)
     relative = (d + 16) * _ROUNDOFF
-    if d <= NARROW_FEATURES:
+    if not is_wide(k, d):
         # Differences err by the staging of the row; the square's own rounding is relative.
         relative, slack = relative + 2.0**-16, 2.0**-30
         shapes = (width, d), (0, 0, 0), (d, LANES), (4, LANES)
@@ -95,10 +107,11 @@ def new_screen(centres: Array) -> Screen:
     few = centres[:: k // 16 + 1]
     origin = np.sort(few, axis=0)[len(few) // 2]
     spread = np.sort(np.abs(few - origin).max(axis=1))[len(few) // 2]
+    exact, reach = (np.float64, 1000) if row_dtype == np.float64 else (np.float32, 120)
     screen = Screen(
         np.full((k, d), np.nan),
-        origin,
-        2.0 ** -max(np.frexp(spread)[1], -1000),
+        np.clip(origin, -(2.0**reach), 2.0**reach).astype(exact),
+        exact(2.0 ** -min(max(math.frexp(spread)[1], -reach), reach)),
         staged,
         panels,
         np.full(width, _INF),
@@ -106,7 +119,7 @@ def new_screen(centres: Array) -> Screen:
         np.float32(slack),
         tile,
         scores,
-        np.zeros((2, _WIDE_TILE), np.float32),
+        np.zeros((3, _WIDE_TILE), np.float32),
         np.zeros(_WIDE_TILE, np.uint32),
     )
     move_centres(screen, frozen(centres), np.empty(k, np.float32))
@@ -158,14 +171,26 @@ def _rank(squares: Any, centre: int, best: Any, second: Any, label: Any) -> tupl
 
 
 @step
+def _stage_columns(rows: Array, queue: Array, screen: Screen) -> None:
+    """Put queued rows in the narrow tile, which has a row to a lane."""
+    tile, origin, d = screen.tile, screen.origin, rows.shape[1]
+    if d < 4 or len(queue) < LANES:
+        for f in range(d):
+            for t in range(len(queue)):
+                tile[f, t] = (origin.dtype.type(rows[queue[t], f]) - origin[f]) * screen.scale
+        return
+    for group in range(0, d, 4):
+        first = min(group, d - 4)
+        for f, values in enumerate(simd.four_columns(rows, first, queue), first):
+            store(tile, f * LANES, simd.rescale(values, origin[f], screen.scale))
+
+
+@step
 def _screen_narrow(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
     """Label up to `LANES` queued rows by direct differences."""
     tile, staged, found = screen.tile, screen.staged, screen.scores
     k, d = screen.centres.shape
-    for f in range(d):
-        origin = screen.origin[f]
-        for t in range(len(queue)):
-            tile[f, t] = (rows[queue[t], f] - origin) * screen.scale
+    _stage_columns(rows, queue, screen)
     best = second = splat(_INF)
     label = norm = splat(_ZERO)
     for j in range(0, k, 4):
@@ -198,17 +223,20 @@ def _screen_narrow(rows: Array, queue: Array, screen: Screen, bounds: Bounds) ->
 
 
 @step
-def _stage(row: Array, screen: Screen, slot: int) -> None:
-    """Put a row in the wide tile."""
-    staged, origin = screen.tile[slot], screen.origin
-    for f in range(len(row)):
-        staged[f] = (row[f] - origin[f]) * screen.scale
-    sums = splat(_ZERO)
-    for f in range(0, len(staged), LANES):
-        values = load(staged, f)
-        sums = simd.multiply_add(values, values, sums)
-    norm = simd.total(sums)
-    screen.margins[0, slot], screen.margins[1, slot] = norm, _margin(screen, norm)
+def _stage_rows(rows: Array, picks: Array, screen: Screen) -> None:
+    """Put the picked rows in the wide tile."""
+    origin = screen.origin
+    for t, i in enumerate(picks):
+        row, staged = rows[i], screen.tile[t]
+        for f in range(len(row)):
+            staged[f] = (origin.dtype.type(row[f]) - origin[f]) * screen.scale
+    for t in range(len(picks)):
+        staged, sums = screen.tile[t], splat(_ZERO)
+        for f in range(0, len(staged), LANES):
+            values = load(staged, f)
+            sums = simd.multiply_add(values, values, sums)
+        norm = simd.total(sums)
+        screen.margins[0, t], screen.margins[1, t] = norm, _margin(screen, norm)
 
 
 @step
@@ -250,7 +278,8 @@ def _record(i: int, winner: int, lows: Array, upper: np.float32, bounds: Bounds)
 
 @step
 def _screen_wide(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
-    """Label the queued rows, already staged, by |row|² - 2 row·centre + |centre|²."""
+    """Label the queued rows by |row|² - 2 row·centre + |centre|²."""
+    _stage_rows(rows, queue, screen)
     dot_products(screen.tile, len(queue), screen.panels, screen.scores)
     for t in range(len(queue)):
         lows, best = screen.scores[t], splat(_INF)
@@ -292,7 +321,7 @@ def _settled_by_few(rows: Array, i: int, slot: int, screen: Screen, bounds: Boun
     """Measure a staged row against the centres that its bounds leave open, if they are few."""
     k, lower, travel = len(screen.centres), bounds.lower[i], bounds.travel
     own = winner = bounds.labels[i]
-    winner_low, upper = _measure(screen, slot, own)
+    winner_low, upper = screen.margins[2, slot], bounds.upper[i]
     n_open = 0
     for first in range(0, k, LANES):
         lows = load(lower, first) - load(travel, first)
@@ -322,23 +351,42 @@ def _settled_by_few(rows: Array, i: int, slot: int, screen: Screen, bounds: Boun
 
 @kernel
 def _relabel_narrow(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
+    sparse = 4 * len(queue) < 3 * len(rows) and rows.shape[1] > 4
     for start in range(0, len(queue), LANES):
+        if sparse:
+            for i in queue[start + LANES : start + 2 * LANES]:
+                fetch_row(rows, i)
         _screen_narrow(rows, queue[start : start + LANES], screen, bounds)
 
 
 @kernel
 def _relabel_wide(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
-    dense, filled = screen.slots, 0
+    for start in range(0, len(queue), _WIDE_TILE):
+        _screen_wide(rows, queue[start : start + _WIDE_TILE], screen, bounds)
+
+
+@kernel
+def prune(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> int:
+    """Relabel the queued rows that Elkan's bounds make cheap, and keep the others queued."""
+    picks, n_picked, n_left = screen.slots, 0, 0
     for position, i in enumerate(queue):
-        tracked = len(bounds.lower) > 0 and bounds.labels[i] >= 0
-        if not (tracked and _settled_by_bounds(i, bounds)):
-            _stage(rows[i], screen, filled)
-            if not (tracked and _settled_by_few(rows, i, filled, screen, bounds)):
-                dense[filled] = i
-                filled += 1
-        if filled == _WIDE_TILE or (filled and position == len(queue) - 1):
-            _screen_wide(rows, dense[:filled], screen, bounds)
-            filled = 0
+        if position + 4 < len(queue):
+            fetch_row(bounds.lower, queue[position + 4])
+        if not _settled_by_bounds(i, bounds):
+            fetch_row(rows, i)
+            picks[n_picked] = i
+            n_picked += 1
+        if n_picked == 16 or position == len(queue) - 1:
+            # In phases, so that the CPU overlaps one row's waits with the next row's work.
+            _stage_rows(rows, picks[:n_picked], screen)
+            for t, pick in enumerate(picks[:n_picked]):
+                screen.margins[2, t], bounds.upper[pick] = _measure(screen, t, bounds.labels[pick])
+            for t, pick in enumerate(picks[:n_picked]):
+                if not _settled_by_few(rows, pick, t, screen, bounds):
+                    queue[n_left] = pick
+                    n_left += 1
+            n_picked = 0
+    return n_left
 
 
 def relabel(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
@@ -349,7 +397,7 @@ def relabel(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
 
 def nearest_labels(rows: Array, centres: Array) -> Array:
     """Label every row with its nearest centre."""
-    screen = new_screen(centres)
+    screen = new_screen(centres, rows.dtype)
     bounds = new_bounds(len(rows), np.zeros_like(screen.norms))
     relabel(rows, np.arange(len(rows), dtype=np.uint32), screen, bounds)
     return bounds.labels

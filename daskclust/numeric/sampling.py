@@ -86,6 +86,12 @@ def merge_duplicates(sample: Sample) -> Sample:
     return Sample(sample.rows[order[starts]], np.add.reduceat(sample.weights[order], starts))
 
 
+def along_a_line(sample: Sample) -> Sample:
+    """Order rows by a projection, which rounding errors in them hardly ever change."""
+    direction = np.sin(np.arange(1.0, sample.rows.shape[1] + 1))
+    return sample.take(np.argsort(np.einsum("ij,j", sample.rows, direction), kind="stable"))
+
+
 def largest(values: Array, count: int) -> Array:
     """The positions of the largest positive values, largest first, and earliest among equals."""
     cut = np.partition(values, -count)[-count] if count < len(values) else 0

@@ -57,9 +57,14 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Ve
     return builder.bitcast(builder.gep(data, [position]), pointer)
 
 
-def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
+def _shuffle(builder: Any, vector: Any, lanes: Any, second: Any = None) -> Any:
     order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
-    return builder.shuffle_vector(vector, vector, order)
+    return builder.shuffle_vector(vector, second or vector, order)
+
+
+def _repeat(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, value, ir.IntType(32)(0)), [0] * lanes)
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
@@ -111,6 +116,63 @@ def widen(typer: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
+def four_columns(typer: Any, array: Any, column: Any, picks: Any) -> Any:
+    """Read four neighbouring columns of `LANES` picked rows, as four vectors with a row a lane."""
+    quad, result = Vector(array.dtype, 4), types.UniTuple(Vector(array.dtype, LANES), 4)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        width = builder.extract_value(
+            context.make_array(array)(context, builder, values[0]).shape, 1
+        )
+        rows = context.make_array(picks)(context, builder, values[2]).data
+        pieces = []
+        for lane in range(LANES):
+            row = builder.zext(builder.load(builder.gep(rows, [width.type(lane)])), width.type)
+            position = builder.add(builder.mul(row, width), values[1])
+            address = _address(context, builder, signature, (values[0], position), quad)
+            pieces.append(builder.load(address, align=1))
+        while len(pieces) > 1:
+            both = range(2 * pieces[0].type.count)
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [_shuffle(builder, a, both, b) for a, b in pairs]
+        columns = [_shuffle(builder, pieces[0], range(c, 4 * LANES, 4)) for c in range(4)]
+        return context.make_tuple(builder, result, columns)
+
+    return result(array, types.intp, picks), build
+
+
+@intrinsic
+def rescale(typer: Any, a: Any, origin: Any, scale: Any) -> Any:
+    """Compute (a - origin) * scale in the origin's precision, and round it to float32."""
+    single, working = Vector(types.float32, a.lanes), Vector(origin, a.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, (shift, factor) = values[0], (_repeat(builder, v, a.lanes) for v in values[1:])
+        if a.dtype != origin:
+            convert = builder.fpext if a.dtype == types.float32 else builder.uitofp
+            value = convert(value, context.get_value_type(working))
+        value = builder.fmul(builder.fsub(value, shift), factor)
+        return builder.fptrunc(value, context.get_value_type(single))
+
+    return single(a, origin, origin), build
+
+
+@intrinsic
+def prefetch(typer: Any, array: Any, position: Any) -> Any:
+    """Start fetching the cache line of an element that will be needed soon."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, Vector(types.uint8, 1))
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, position), build
+
+
+@intrinsic
 def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
     """Write a vector of the array's dtype."""
     if array.dtype != vector.dtype:
@@ -127,13 +189,7 @@ def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
 def splat(typer: Any, value: Any) -> Any:
     """Repeat a float in every lane."""
     vector = _full(value)
-
-    def build(builder: Any, value: Any) -> Any:
-        empty = ir.Constant(ir.VectorType(value.type, vector.lanes), ir.Undefined)
-        first = builder.insert_element(empty, value, ir.IntType(32)(0))
-        return _shuffle(builder, first, [0] * vector.lanes)
-
-    return _emit(vector(value), build)
+    return _emit(vector(value), lambda builder, value: _repeat(builder, value, vector.lanes))
 
 
 @intrinsic

@@ -67,7 +67,7 @@ class Space:
 
     def embed(self, rows: Array) -> Array:
         """Check a block, and give it in C order with this distance made Euclidean."""
-        usable = np.require(rows, working_dtype(rows.dtype), "CAE")
+        usable = np.require(rows, working_dtype(rows.dtype), ("C", "A", "E"))
         if rows.dtype.kind == "f":
             _require_finite(usable)
         return self._transform(usable)
@@ -86,6 +86,16 @@ class Space:
     def distance(self, squares: Array) -> Array:
         """Turn embedded squared distances into this distance."""
         return np.sqrt(squares)
+
+
+class Embedded(Space):
+    """The space of rows that another space has already checked and embedded."""
+
+    def __init__(self, on_sphere: bool = False) -> None:
+        self.on_sphere = on_sphere
+
+    def embed(self, rows: Array) -> Array:
+        return rows
 
 
 @step

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .jit import Array, step
-from .simd import VECTOR_BYTES, load, multiply_add, splat, store
+from .simd import VECTOR_BYTES, load, multiply_add, prefetch, splat, store
 
 TILE_HEIGHT = 6
 
@@ -33,6 +33,14 @@ def as_panels(points: Array) -> Array:
     by_point[:whole] = points[: whole * lanes].reshape(by_point[:whole].shape)
     by_point[whole:, :rest] = points[whole * lanes :]
     return panels
+
+
+@step
+def fetch_row(rows: Array, i: int) -> None:
+    """Start fetching a row. The CPU follows a long one by itself once it has seen the start."""
+    d, line = rows.shape[1], 64 // rows.itemsize
+    for f in range(0, min(d, 16 * line), line):
+        prefetch(rows, i * d + f)
 
 
 @step

@@ -1,0 +1,1 @@
+"""Batch jobs: from a job file to an output folder."""

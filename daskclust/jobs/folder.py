@@ -1,0 +1,131 @@
+"""The output folder: whole or absent, used by one job at a time, and never someone else's files."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..data.locations import is_url
+from ..data.stores import MARK, kind_of
+from ..errors import InputError
+
+SUMMARY, RESULT, MODEL = "summary.json", "result.zarr", "model.zarr"
+_STORES = {RESULT: "result", MODEL: "model"}
+_NAMES = (SUMMARY, *_STORES)
+_WORK = ".daskclust"
+
+
+def _read_summary(folder: Path) -> dict[str, Any] | None:
+    try:
+        summary = json.loads((folder / SUMMARY).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return summary if isinstance(summary, dict) and MARK in summary else None
+
+
+class OutputFolder:
+    """Results are drafted in a work folder, and moved into place once all are whole."""
+
+    def __init__(self, path: str, input_path: str) -> None:
+        if is_url(path):
+            raise InputError("output.path must be a folder, not a URL. Copy the result afterwards.")
+        self.path = Path(path).resolve()
+        self.work = self.path / _WORK
+        self.draft = self.work / "draft"
+        self._ready = self.work / "ready"
+        if not is_url(input_path):
+            self._require_apart(Path(input_path).resolve())
+
+    def _require_apart(self, source: Path) -> None:
+        if self.path.is_relative_to(source):
+            raise InputError(
+                f"The output {self.path} is inside the input {source}. Choose an output.path "
+                "outside it."
+            )
+        if any(source.is_relative_to(self.path / name) for name in (*_NAMES, _WORK)):
+            raise InputError(
+                f"The input {source} would be replaced by the output. Choose another output.path."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for one job. After a failure it is as it was."""
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = FileLock(self.work / "lock", timeout=0)
+        try:
+            self.work.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another job is writing to {self.path}. Wait, or choose another output.path."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another output.path."
+            ) from None
+        try:
+            self._finish_publishing()
+            shutil.rmtree(self.draft, ignore_errors=True)
+            self.draft.mkdir()
+            yield
+        finally:
+            if not (self._ready / SUMMARY).exists():
+                shutil.rmtree(self.work, ignore_errors=True)
+            lock.release()
+            for folder in created:
+                with suppress(OSError):
+                    folder.rmdir()
+
+    def finished(self, identity: str) -> dict[str, Any] | None:
+        """The summary of this very job, if its result is here and whole."""
+        summary = _read_summary(self.path)
+        if summary is None or summary.get("identity") != identity:
+            return None
+        return summary if all((self.path / name).exists() for name in summary["files"]) else None
+
+    def require_free(self, overwrite: bool) -> None:
+        """Refuse to replace what daskclust did not write or, unless asked, another result."""
+        present = [name for name in _NAMES if (self.path / name).exists()]
+        if foreign := [name for name in present if name not in self._ours()]:
+            raise InputError(
+                f"{self.path / foreign[0]} was not written by daskclust, so even --overwrite "
+                "leaves it alone. Move it, or choose another output.path."
+            )
+        if present and not overwrite:
+            raise InputError(
+                f"{self.path} holds the result of another job, or of other input. "
+                "Pass --overwrite to replace it, or choose another output.path."
+            )
+
+    def _ours(self) -> list[str]:
+        """What daskclust wrote here, the summary first."""
+        stores = [name for name, kind in _STORES.items() if kind_of(self.path / name) == kind]
+        return [SUMMARY] * (_read_summary(self.path) is not None) + stores
+
+    def publish(self, summary: dict[str, Any]) -> None:
+        """Put the draft in place of any earlier result."""
+        self.require_free(overwrite=True)
+        summary["files"] = sorted(entry.name for entry in self.draft.iterdir())
+        (self.draft / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
+        self.draft.rename(self._ready)
+        self._finish_publishing()
+
+    def _finish_publishing(self) -> None:
+        """Move a whole result into place. If this is cut short, the next run carries on."""
+        summary = _read_summary(self._ready)
+        if summary is None:
+            return
+        old = self.work / "old"
+        old.mkdir(exist_ok=True)
+        for name in self._ours():
+            if (self._ready / name).exists() or name not in summary["files"]:
+                (self.path / name).rename(old / name)
+        for name in (*summary["files"], SUMMARY):
+            if (self._ready / name).exists():
+                (self._ready / name).rename(self.path / name)
+        shutil.rmtree(old)
+        self._ready.rmdir()

@@ -1,0 +1,139 @@
+"""Reading a job file as plain data, and explaining what is wrong with it."""
+
+import difflib
+import os
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from ..data.locations import absolute, is_url
+from ..errors import InputError
+from .schema import MODEL_SECTIONS, Job
+
+LARGEST_JOB_BYTES = 2**20
+
+
+class _PlainLoader(yaml.SafeLoader):
+    """Refuses a repeated key, which hides a setting, and aliases, which can expand without end."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(
+                problem="aliases are not allowed; quote a value that starts with *",
+                problem_mark=self.peek_event().start_mark,
+            )
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: bytes | str, where: str) -> Any:
+    try:
+        return yaml.load(text, _PlainLoader)
+    except yaml.MarkedYAMLError as error:
+        # Without the text of the line, which may hold a secret.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{where}{line}: {error.problem}. Correct the YAML.") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise InputError(f"{where} is not plain YAML text. Save it as UTF-8.") from None
+
+
+def apply_settings(document: dict[str, Any], settings: Sequence[str]) -> None:
+    """Apply each `section.key=value` of the command line."""
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals or not name:
+            raise InputError(f"--set {name} needs the form section.key=value.")
+        *sections, key = name.split(".")
+        place = document
+        for section in sections:
+            if not isinstance(place.get(section), dict):
+                place[section] = {}
+            place = place[section]
+        place[key] = _parse(value, f"--set {name}")
+
+
+def _keys_of(section: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(prefix + name)
+        for kind in (field.annotation, *typing.get_args(field.annotation)):
+            if name != "model" and isinstance(kind, type) and issubclass(kind, BaseModel):
+                keys += _keys_of(kind, f"{prefix}{name}.")
+    return keys
+
+
+def _unknown_key(key: str, known: list[str]) -> str:
+    section, _, leaf = key.rpartition(".")
+    siblings = [name.rpartition(".")[2] for name in known if name.rpartition(".")[0] == section]
+    elsewhere = [name for name in known if name.rpartition(".")[2] == leaf]
+    if guesses := elsewhere or difflib.get_close_matches(leaf.lower(), siblings, 1):
+        return f"{key} is not a known key. Did you mean {guesses[0]}?"
+    return f"{key} is not a known key. The keys here are: {', '.join(siblings)}."
+
+
+def _explain(fault: Any, document: dict[str, Any]) -> str:
+    place, kind = [str(part) for part in fault["loc"]], fault["type"]
+    known = _keys_of(Job)
+    algorithm = (
+        document["model"].get("algorithm") if isinstance(document.get("model"), dict) else ""
+    )
+    if isinstance(algorithm, str) and algorithm in MODEL_SECTIONS:
+        known += _keys_of(MODEL_SECTIONS[algorithm], "model.")
+        place = [part for part in place if part != algorithm]
+    if kind == "extra_forbidden":
+        return _unknown_key(".".join(place), known)
+    if kind.startswith("union_tag"):
+        return f"model.algorithm must be one of: {', '.join(MODEL_SECTIONS)}."
+    while place and ".".join(place) not in known:  # Drop the names of a union's branches.
+        place.pop()
+    key = ".".join(place)
+    if kind == "missing":
+        return f"{key} is required. Add it."
+    if kind in ("model_type", "model_attributes_type"):
+        return f"{key} must be a section, with its keys indented below it."
+    message = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    return f"{key}: {message}." if key else f"{message}."
+
+
+def validate(document: dict[str, Any], where: str) -> Job:
+    """Check plain data against the schema."""
+    try:
+        return Job.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, and is the better clue.
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise InputError(f"{where}: {_explain(fault, document)}") from None
+
+
+def read_job(path: Path, settings: Sequence[str] = ()) -> Job:
+    """Read and check a job file, with its paths made absolute."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(LARGEST_JOB_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from None
+    if len(text) > LARGEST_JOB_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large for a job file. Check the path.")
+    document = _parse(text, str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a job. It needs the sections input, model and output.")
+    apply_settings(document, settings)
+    job = validate(document, str(path))
+    for section in (job.input, job.output):
+        if not is_url(section.path):
+            section.path = os.path.join(path.parent, os.path.expanduser(section.path))
+        section.path = absolute(section.path)
+    return job

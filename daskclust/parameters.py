@@ -1,0 +1,65 @@
+"""Checks of estimators' parameters."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from .data.source import Source
+from .errors import InputError
+
+
+def require_count(name: str, value: Any, least: int = 1) -> int:
+    """Check a parameter that counts something."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def require_number(name: str, value: Any, least: float = 0) -> float:
+    """Check a real parameter."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) < np.inf:
+        raise InputError(f"{name} must be a finite number of at least {least}, not {value!r}.")
+    return float(value)
+
+
+def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    """Check a parameter that names a method."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def require_array(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """Check a parameter that holds finite numbers, and give them in float64."""
+    try:
+        array = np.array(value, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers, of shape {shape}.") from error
+    if array.shape != shape:
+        raise InputError(f"The shape of {name} is {array.shape}, but it must be {shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
+    return array
+
+
+def require_rows(source: Source, name: str, count: int) -> None:
+    """Check that there is a row for each cluster."""
+    if count > source.shape[0]:
+        raise InputError(
+            f"There are more clusters than rows: n_samples={source.shape[0]} should be >= "
+            f"{name}={count}. Lower {name}."
+        )
+
+
+def check_random_state(random_state: Any) -> None:
+    """Check a seed or generator."""
+    if not isinstance(random_state, np.random.RandomState | np.random.Generator | None):
+        require_count("random_state", random_state, 0)
+
+
+def generator_for(random_state: Any) -> np.random.Generator:
+    """Random numbers for one fit. None follows NumPy's global seed, as in scikit-learn."""
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        random_state = (random_state or np.random).randint(2**31 - 1)
+    return np.random.default_rng(random_state)
