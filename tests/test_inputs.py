@@ -189,6 +189,17 @@ def test_corrupt_chunk(tmp_path, options):
         fit(path)
 
 
+@pytest.mark.parametrize("codec", [zarr.codecs.ZstdCodec(), zarr.codecs.BloscCodec()])
+@pytest.mark.parametrize("rows", [99, 101])
+def test_chunk_of_another_size(tmp_path, codec, rows):
+    path = stored(tmp_path / "x", X, (100, 7), compressors=codec)
+    np.testing.assert_array_equal(dc.open_data(path), X)
+    other = stored(tmp_path / "y", X, (rows, 7), compressors=codec)
+    (other / "c/1/0").replace(path / "c/1/0")
+    with pytest.raises(dc.InputError, match="c/1/0"):
+        fit(path)
+
+
 def test_groups(tmp_path):
     xr.Dataset({"a": (("r", "f"), X), "y": ("r", TRUTH)}).to_zarr(tmp_path, consolidated=False)
     np.testing.assert_array_equal(dc.open_data(tmp_path), X)

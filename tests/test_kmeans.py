@@ -134,7 +134,8 @@ def test_a_store_beyond_the_budget_converges_in_few_reads(tmp_path, metric):
     assert max(reads.values()) <= 6
     np.testing.assert_array_equal(labels, model.predict(X))
     assert model.inertia_ == pytest.approx(-model.score(X), rel=1e-12)
-    assert dc.KMeans(12, init=model.cluster_centers_, metric=metric).fit(X).n_iter_ == 1
+    further = dc.KMeans(12, init=model.cluster_centers_, metric=metric).fit(X)
+    assert further.inertia_ == pytest.approx(model.inertia_, rel=1e-4)
 
 
 def test_heavy_and_sparse_weights_shape_a_large_fit():

@@ -16,6 +16,7 @@ from zarr.errors import BaseZarrError
 
 from ..errors import InputError
 from ..numeric.jit import Array
+from .local_chunks import LocalChunks
 from .locations import absolute, is_url, public_name
 from .source import LAZY_CHUNK_BYTES, Graph, Source
 
@@ -77,6 +78,7 @@ class ZarrSource(Source):
             raise InputError(f"missing_chunks must be 'error' or 'fill', not {missing_chunks!r}.")
         self.array, self.missing_chunks = array, missing_chunks
         self._key = f"read-zarr-{uuid.uuid4().hex}"
+        self._local = LocalChunks.of(array)
         self._marker = _missing_marker(array)
         dtype = array.dtype
         if self._marker is not None and dtype.kind in "iu":
@@ -107,6 +109,16 @@ class ZarrSource(Source):
 
     def read(self, start: int, stop: int) -> Array:
         """Read rows, with NaN for missing values."""
+        rows = self._local.read(start, stop) if self._local else None
+        if rows is None:
+            rows = self._read_by_zarr(start, stop)
+        missing = None if self._marker is None else rows == self._marker
+        rows = rows.astype(self.dtype, copy=False)
+        if missing is not None and missing.any():
+            rows[missing] = np.nan
+        return rows
+
+    def _read_by_zarr(self, start: int, stop: int) -> Array:
         try:
             rows = np.asarray(self.array[start:stop])
         except MemoryError:
@@ -116,10 +128,6 @@ class ZarrSource(Source):
             raise
         if self.missing_chunks == "error":
             self._require_present(rows, start)
-        missing = None if self._marker is None else rows == self._marker
-        rows = rows.astype(self.dtype, copy=False)
-        if missing is not None and missing.any():
-            rows[missing] = np.nan
         return rows
 
     def place_of(self, row: int) -> str:

@@ -59,6 +59,7 @@ class Shard:
     def __init__(self, rows: Any, weights: Any, edges: Sequence[int], space: Space) -> None:
         self._rows, self._weights, self._edges, self._space = rows, weights, edges, space
         self._held: list[Block] | None = None
+        self._ones = np.ones(0)  # The weights of all unweighted blocks.
         self.n_blocks = len(edges) - 1
         self.n_rows = edges[-1] - edges[0]
         # An algorithm's working state. Losing it must change nothing but the time.
@@ -97,7 +98,9 @@ class Shard:
         reader = None if isinstance(self._rows, np.ndarray) else self._rows
         rows = embed(self._space, self._cut(self._rows, start, stop), start, reader)
         if self._weights is None:
-            return Block(start, rows, frozen(np.ones(stop - start)))
+            if len(self._ones) < stop - start:
+                self._ones = frozen(np.ones(stop - start))
+            return Block(start, rows, self._ones[: stop - start])
         weights = checked_weights(self._cut(self._weights, start, stop), start)
         return Block(start, rows, frozen(weights))
 

@@ -65,6 +65,7 @@ class Tracker:
         self._remember, self._per_centre = remember, remember and per_centre
         self._bounds: dict[int, Bounds] = {}
         self._drifts, self._losses = np.zeros((2, len(centres)), np.float32)
+        self._queue, self._before = np.empty(0, np.uint32), np.empty(0, np.int32)
         self._travel = np.zeros_like(self.screen.norms)
 
     def move_to(self, centres: Array) -> None:
@@ -82,7 +83,12 @@ class Tracker:
             if self._remember:
                 self._bounds[start] = bounds
             return bounds
-        queue, before = np.empty(len(rows), np.uint32), np.empty(len(rows), np.int32)
+        if len(self._queue) < len(rows):  # Kept, since fresh memory costs page faults.
+            self._queue, self._before = (
+                np.empty(len(rows), np.uint32),
+                np.empty(len(rows), np.int32),
+            )
+        queue, before = self._queue, self._before
         queue = left = queue[: _find_unsettled(bounds, self._drifts, self._losses, queue, before)]
         if self._per_centre:
             left = queue.copy()

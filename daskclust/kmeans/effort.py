@@ -18,8 +18,8 @@ class Effort(NamedTuple):
 
 
 def _affordable_rows(table: Table) -> int:
-    # Drawing, joining and ordering a sample each make a copy.
-    return table.budget.sample_bytes // 4 // table.row_bytes
+    # Joining and ordering a sample each make a copy for a moment.
+    return table.budget.sample_bytes // 2 // table.row_bytes
 
 
 def plan_effort(table: Table, n_rows: int, k: int, max_iter: int) -> Effort:

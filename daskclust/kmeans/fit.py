@@ -14,7 +14,7 @@ from ..numeric.sums import group_weights, merge_sums
 from .effort import plan_effort, sample_rows
 from .lloyd import Descent, Pass, assign, lloyd, next_centres, squared_shift
 from .merging import cheapest_merges
-from .probes import Errors, Labels, NearBoundary, Probe, Unexplained
+from .probes import Errors, Labels, NearBoundary, Unexplained
 from .search import Search
 
 
@@ -64,8 +64,8 @@ class _Run:
         if settings.init == "auto" and table.exceeds_memory:
             return self._descend_in_few_reads(centres, seen)
         with progress.stage("looking for missed clusters"):
-            visit = assign(table, centres, self._unexplained(seen, centres))
-        return self._descend(self._reconsider(seen, centres, visit))
+            centres = self._check_against(table, seen, centres)
+        return self._descend(centres)
 
     def _start(self) -> tuple[Array, Sample]:
         """Find centres for the survey's sample, and say which rows they have seen."""
@@ -80,21 +80,25 @@ class _Run:
         few = thin(sample, per_row / 2, per_weight / 2, _seed(self.rng))
         centres = Search(self.table, few, k, self.rng).best(cycles)
         larger = self.table.of_sample(sample)
-        visit = assign(larger, centres, self._unexplained(few, centres))
-        centres = self._reconsider(few, centres, visit)
+        centres = self._check_against(larger, few, centres)
         if not self.found.complete:
             centres = lloyd(larger, centres, self.settings.max_iter, self.tolerance).centres
         return centres, sample
 
-    def _unexplained(self, seen: Sample, centres: Array) -> Probe:
+    def _check_against(self, larger: Table, seen: Sample, centres: Array) -> Array:
+        """Give clusters that a sample missed the chance of a centre."""
+        probe = self._unexplained(seen, centres)
+        return self._reconsider(seen, probe, assign(larger, centres, probe))
+
+    def _unexplained(self, seen: Sample, centres: Array) -> Unexplained:
         """Ask for rows farther from the centres than any that they have seen."""
         beyond = float(nearest_squares(seen.rows, centres).max())
         return Unexplained(beyond, max(256, 2 * len(centres)), _seed(self.rng), centres)
 
-    def _reconsider(self, seen: Sample, centres: Array, visit: Pass) -> Array:
+    def _reconsider(self, seen: Sample, probe: Unexplained, visit: Pass) -> Array:
         """Search again if the rows that a sample missed could be worth a centre."""
-        missed = visit.answers[0]
-        at_stake = np.sum(missed.weights * nearest_squares(missed.rows, centres))
+        centres, missed = probe.centres, visit.answers[0]
+        at_stake = np.sum(missed.weights * (nearest_squares(missed.rows, centres) - probe.beyond))
         if at_stake <= cheapest_merges(centres, group_weights(visit.sums))[1].min():
             return centres
         search = Search(self.table, join(seen, missed), self.settings.k, self.rng)
@@ -110,31 +114,41 @@ class _Run:
     def _descend_in_few_reads(self, centres: Array, seen: Sample) -> Fitted:
         """Between passes, iterate in memory on the rows that are near a boundary."""
         table, max_iter = self.table, self.settings.max_iter
-        room = table.budget.sample_bytes * 3 // 4
+        room = table.budget.sample_bytes * 2 // 3
         near = NearBoundary(min(0.25, room / (table.n_rows * table.row_bytes)))
-        with progress.stage("iterating", 3):
+        unexplained = self._unexplained(seen, centres)
+        with progress.stage("iterating", 2):
             for iteration in range(1, max_iter + 1):
-                first = self._unexplained(seen, centres) if iteration == 1 else Errors()
-                visit = assign(table, centres, first, near, afresh=True)
+                probe = unexplained if iteration == 1 else Errors()
+                visit = assign(table, centres, probe, near, afresh=True)
                 moved = next_centres(table, centres, visit.sums)
-                if iteration > 1 and squared_shift(moved, centres) <= self.tolerance:
+                if iteration == 1:
+                    found = self._reconsider(seen, unexplained, visit)
+                    if found is not centres:
+                        centres = found  # This pass's sums belong to other clusters.
+                        del visit
+                        continue
+                elif self._is_settled(centres, moved, visit):
                     descent = Descent(centres, iteration, True)
                     if np.array_equal(self._published(centres), centres):
                         return Fitted(descent, visit.answers[0], visit.sums, None)
                     return self._score(descent)
-                if iteration == 1:
-                    reconsidered = self._reconsider(seen, centres, visit)
-                    if reconsidered is not centres:
-                        centres = reconsidered  # This pass's sums belong to other clusters.
-                        del visit
-                        continue
-                boundary = table.of_sample(join(*visit.answers.pop()))
-                with progress.stage("iterating near the boundaries"):
-                    settled = merge_sums(visit.sums, -assign(boundary, centres).sums)
-                    centres = lloyd(boundary, moved, 300, self.tolerance / 16, settled).centres
-                del boundary
+                centres = self._iterate_near_boundaries(centres, moved, visit)
                 progress.expect(min(2, max_iter - iteration + 1))
             return self._score(Descent(centres, max_iter, False))
+
+    def _is_settled(self, centres: Array, moved: Array, visit: Pass) -> bool:
+        """Whether the next step is too short, or gains too little, to be worth a read."""
+        gain = np.sum(group_weights(visit.sums) * ((moved - centres) ** 2).sum(axis=1))
+        negligible = gain <= self.settings.tol * visit.answers[0].sum()
+        return bool(negligible or squared_shift(moved, centres) <= self.tolerance)
+
+    def _iterate_near_boundaries(self, centres: Array, moved: Array, visit: Pass) -> Array:
+        """Go on from `moved`, with all but the pass's boundary rows kept in their clusters."""
+        boundary = self.table.of_sample(join(*visit.answers.pop()))
+        with progress.stage("iterating near the boundaries"):
+            settled = merge_sums(visit.sums, -assign(boundary, centres).sums)
+            return lloyd(boundary, moved, 50, self.tolerance / 16, settled).centres
 
     def _published(self, centres: Array) -> Array:
         space = self.table.space

@@ -104,7 +104,8 @@ class Search:
         for _ in range(cycles if visit.answers[0].any() else 0):
             crowded = np.concatenate([best, self._splits(best, *visit.answers)])
             centres, trial = self._polish(self._shrink(crowded, iterations=5))
-            if trial.answers[0].sum() < visit.answers[0].sum():
+            # The same clusters in another order must not win by a rounding error.
+            if trial.answers[0].sum() < visit.answers[0].sum() * (1 - 1e-9):
                 best, visit = centres, trial
         return next_centres(self.table, best, visit.sums)
 

@@ -193,11 +193,13 @@ class Whitened(Space):
         spread = np.sqrt(np.diag(moments.scatter))
         if spread.all():
             # On correlations, so that the columns' units do not decide what is singular.
-            variances, axes = np.linalg.eigh(moments.scatter / np.outer(spread, spread))
+            correlations = moments.scatter / np.outer(spread, spread)
+            variances = np.linalg.eigvalsh(correlations)
             if variances[0] > 1e-12 * variances[-1]:
                 # Weights count rows, unless they sum to too little to be counts.
                 divisor = moments.weight - 1 if moments.weight > 1.5 else moments.weight
-                return cls(moments.mean, axes * np.sqrt(divisor / variances) / spread[:, None])
+                factor = np.linalg.inv(np.linalg.cholesky(correlations)).T
+                return cls(moments.mean, factor * np.sqrt(divisor) / spread[:, None])
         cause = "columns are collinear" if spread.all() else f"column {spread.argmin()} is constant"
         raise InputError(
             f"The covariance is singular ({cause}), so there is no Mahalanobis distance. "

@@ -1,0 +1,58 @@
+"""Time daskclust beside its peers, and write the tables of docs/benchmarks.md.
+
+python scripts/benchmark.py --list
+python scripts/benchmark.py kmeans-default --data FOLDER --write
+"""
+
+import re
+import tempfile
+from pathlib import Path
+
+import click
+from bench import kmeans, kmeans_stores
+from bench.harness import Run, Suite
+
+SUITES: dict[str, Suite] = {**kmeans.SUITES, **kmeans_stores.SUITES}
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+
+
+def _write(name: str, table: str) -> None:
+    start, end = f"<!-- {name} -->", f"<!-- end {name} -->"
+    page, found = re.subn(
+        f"{start}.*{end}", lambda _: f"{start}\n{table}\n{end}", PAGE.read_text(), flags=re.S
+    )
+    if not found:
+        raise click.ClickException(f"{PAGE} has no place marked {start}.")
+    PAGE.write_text(page)
+
+
+@click.command(help=__doc__)
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="SUITE...")
+@click.option("--data", type=click.Path(exists=True, path_type=Path), help="Has real/, labelled/.")
+@click.option("--only", default="", help="Run the cases whose names match this expression.")
+@click.option("--seed", default=0, help="Seeds the synthetic data and the fits.")
+@click.option("--repeats", default=3)
+@click.option("--write", is_flag=True, help="Put the tables in docs/benchmarks.md.")
+@click.option("--list", "listing", is_flag=True, help="List the suites.")
+def main(
+    suites: tuple[str, ...],
+    data: Path | None,
+    only: str,
+    seed: int,
+    repeats: int,
+    write: bool,
+    listing: bool,
+) -> None:
+    if listing or not suites:
+        for name, suite in SUITES.items():
+            click.echo(f"{name}: {suite.__doc__}")
+    for name in suites:
+        with tempfile.TemporaryDirectory() as scratch:
+            table = SUITES[name](Run(Path(scratch), data, only, seed, repeats))
+        click.echo(f"\n{name}\n\n{table}\n")
+        if write:
+            _write(name, table)
+
+
+if __name__ == "__main__":
+    main()
