@@ -34,7 +34,7 @@ def _merge_cheapest(
             _find_partner(points, weights, i, partners, costs)
             stale[i] = False
             continue
-        j = partners[i]
+        i, j = min(i, partners[i]), max(i, partners[i])  # Whichever cost rounded lower.
         share = weights[j] / (weights[i] + weights[j]) if weights[j] > 0 else 0.0
         for f in range(points.shape[1]):
             points[i, f] += share * (points[j, f] - points[i, f])
