@@ -3,18 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError
+from .errors import InputError, ResultWarning
 
 if TYPE_CHECKING:
+    from . import metrics
     from .data.inputs import open_data
+    from .dbscan.estimator import DBSCAN
+    from .hierarchical.estimator import HierarchicalClustering
     from .kmeans.estimator import KMeans
+    from .mixture.estimator import GaussianMixture
     from .storage import load, write_labels
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "KMeans", "load", "open_data", "write_labels"]
+__all__ = [
+    "DBSCAN",
+    "GaussianMixture",
+    "HierarchicalClustering",
+    "InputError",
+    "KMeans",
+    "ResultWarning",
+    "load",
+    "metrics",
+    "open_data",
+    "write_labels",
+]
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
+    "DBSCAN": ".dbscan.estimator",
+    "GaussianMixture": ".mixture.estimator",
+    "HierarchicalClustering": ".hierarchical.estimator",
     "KMeans": ".kmeans.estimator",
     "load": ".storage",
     "open_data": ".data.inputs",
@@ -23,6 +41,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module(".metrics", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name], __name__), name)

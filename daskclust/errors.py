@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class InputTypeError(InputError, TypeError):
     """An input of the wrong kind, which scikit-learn's callers catch as `TypeError`."""
+
+
+class ResultWarning(UserWarning):
+    """A result is correct, but is probably not what the user was after."""

@@ -4,12 +4,13 @@ import os
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .data.inputs import as_rows
 from .data.models import SavedModel, write_model
 from .data.source import Source
+from .engine.rowwise import run_writes
 from .errors import InputError
 
 
@@ -21,16 +22,24 @@ def _storable(value: Any) -> Any:
     return value if value is None or np.isscalar(value) else np.asarray(value, np.float64)
 
 
-class Estimator(ClusterMixin, BaseEstimator):
+class Estimator(BaseEstimator):
     """The base of daskclust's estimators."""
 
     _saved: ClassVar[tuple[str, ...]]  # The attributes that make a fitted model.
     n_features_in_: int
     labels_: Any
 
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from `X`: an array of any kind, a dataframe, or a path or URL."""
+        raise NotImplementedError
+
     def check_params(self) -> None:
         """Check all that can be checked without data."""
         raise NotImplementedError
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
 
     def _adopt_columns(self, X: Any, source: Source) -> None:
         """Record the input's columns, once a fit has succeeded."""
@@ -56,7 +65,9 @@ class Estimator(ClusterMixin, BaseEstimator):
         state = {name: getattr(self, name) for name in ("n_features_in_", *self._saved)}
         if hasattr(self, "feature_names_in_"):
             state["feature_names_in_"] = self.feature_names_in_.tolist()
-        write_model(SavedModel(type(self).__name__, _storable(self.get_params()), state), path)
+        write_model(
+            SavedModel(type(self).__name__, _storable(self.get_params()), state), path, run_writes
+        )
 
     @classmethod
     def restore(cls, saved: SavedModel) -> Self:

@@ -6,16 +6,21 @@ from typing import Any, Literal
 import numpy as np
 import zarr
 
-from .data.inputs import as_source
+from .data.inputs import as_labels
 from .data.locations import public_name
 from .data.models import read_model
 from .data.stores import mark, plan_write, replacing
+from .dbscan.estimator import DBSCAN
 from .engine.rowwise import run_writes
 from .errors import InputError
 from .estimator import Estimator
+from .hierarchical.estimator import HierarchicalClustering
 from .kmeans.estimator import KMeans
+from .mixture.estimator import GaussianMixture
 
-ESTIMATORS: dict[str, type[Estimator]] = {"KMeans": KMeans}
+ESTIMATORS: dict[str, type[Estimator]] = {
+    kind.__name__: kind for kind in (KMeans, GaussianMixture, DBSCAN, HierarchicalClustering)
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -48,11 +53,7 @@ def write_labels(
         Write a group that holds an array of this name, which xarray can open.
     zarr_format : {3, 2}
     """
-    source = as_source(labels, "labels")
-    if len(source.shape) != 1 or source.dtype.kind not in "iu":
-        raise InputError(
-            f"labels must be a 1-D array of integers, not {source.dtype} of shape {source.shape}."
-        )
+    source = as_labels(labels, None, "labels")
     if zarr_format not in (2, 3):
         raise InputError(f"zarr_format must be 2 or 3, not {zarr_format!r}.")
     values = source.to_dask().astype(np.int32 if np.can_cast(source.dtype, np.int32) else np.int64)

@@ -9,10 +9,16 @@ import tempfile
 from pathlib import Path
 
 import click
-from bench import kmeans, kmeans_stores
+from bench import dbscan, hierarchy, kmeans, kmeans_stores, mixture
 from bench.harness import Run, Suite
 
-SUITES: dict[str, Suite] = {**kmeans.SUITES, **kmeans_stores.SUITES}
+SUITES: dict[str, Suite] = {
+    **kmeans.SUITES,
+    **kmeans_stores.SUITES,
+    **mixture.SUITES,
+    **dbscan.SUITES,
+    **hierarchy.SUITES,
+}
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 

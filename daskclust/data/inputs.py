@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse
@@ -71,6 +72,34 @@ def as_weights(sample_weight: Any, n_rows: int) -> Source | None:
         raise InputError(
             f"sample_weight has shape {source.shape}, but the input has {n_rows} rows. "
             f"Give one weight a row, in shape ({n_rows},)."
+        )
+    return source
+
+
+def as_labels(labels: Any, n_rows: int | None, name: str) -> Source:
+    """One integer for each row. Labels in memory may be of any kind, and are then numbered."""
+    lazy = isinstance(labels, str | os.PathLike | zarr.Array | Source) or dask.is_dask_collection(
+        labels
+    )
+    if not lazy and (labels := np.asarray(labels)).dtype.kind not in "iub" and labels.ndim == 1:
+        if labels.dtype.kind == "f" and not (labels == labels.round()).all():
+            raise InputError(
+                f"{name} holds NaN or fractions. Give whole numbers, with -1 for noise."
+            )
+        numeric = labels.dtype.kind == "f"
+        labels = (
+            labels.astype(np.int64)
+            if numeric
+            else np.unique(labels.astype(str), return_inverse=True)[1]
+        )
+    source = as_source(labels, name)
+    if len(source.shape) != 1 or source.shape[0] == 0 or source.dtype.kind not in "iub":
+        raise InputError(
+            f"{name} must be a 1-D array of integers, not {source.dtype} of shape {source.shape}."
+        )
+    if n_rows is not None and source.shape[0] != n_rows:
+        raise InputError(
+            f"There are {source.shape[0]:,} {name} for {n_rows:,} rows. Give one for each row."
         )
     return source
 

@@ -1,18 +1,22 @@
 """Saved models: a Zarr group of arrays, with the rest as JSON attributes. Nothing is pickled."""
 
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from ..errors import InputError
 from .locations import absolute, public_name
-from .stores import MARK, replacing
+from .stores import MARK, plan_write, replacing
 from .zarr_source import ZarrSource
 
 FORMAT_VERSION = 1
+_CHECKED = (ZstdCodec(), Crc32cCodec())
+_LOADED_BYTES = 2**25  # Larger arrays with one entry a row stay in the store.
 
 
 class SavedModel(NamedTuple):
@@ -23,17 +27,17 @@ class SavedModel(NamedTuple):
     state: dict[str, Any]
 
 
-def _pack(value: Any, group: zarr.Group, name: str) -> Any:
-    """Make a value plain JSON, by moving its arrays into the group."""
+def _pack(value: Any, location: str, name: str, work: list[da.Array]) -> Any:
+    """Make a value plain JSON, by moving its arrays into the group. Lazy ones add to `work`."""
     if isinstance(value, dict):
-        return {key: _pack(item, group, f"{name}.{key}") for key, item in value.items()}
+        return {key: _pack(item, location, f"{name}.{key}", work) for key, item in value.items()}
+    if isinstance(value, da.Array):
+        dimensions = ["row", "feature"][: value.ndim]
+        work.append(plan_write(value, location, name, dimensions, compressors=_CHECKED))
+        return {"$array": name, "lazy": True}
     if isinstance(value, np.ndarray):
-        group.create_array(
-            name,
-            data=value,
-            compressors=[ZstdCodec(), Crc32cCodec()],
-            config={"write_empty_chunks": True},
-        )
+        options: Any = {"write_empty_chunks": True}
+        zarr.create_array(location, name=name, data=value, compressors=_CHECKED, config=options)
         return {"$array": name}
     return value.item() if isinstance(value, np.generic) else value
 
@@ -46,19 +50,28 @@ def _unpack(value: Any, group: zarr.Group) -> Any:
     array = group[value["$array"]]
     if not isinstance(array, zarr.Array):
         raise KeyError(value["$array"])
-    return ZarrSource(array).read(0, array.shape[0])
+    source = ZarrSource(array)
+    stays = value.get("lazy") and array.nbytes > _LOADED_BYTES
+    return source if stays else source.read(0, array.shape[0])
 
 
-def write_model(model: SavedModel, path: str | os.PathLike[str]) -> None:
+def write_model(
+    model: SavedModel, path: str | os.PathLike[str], run: Callable[[list[da.Array]], None]
+) -> None:
     """Write a model, replacing an earlier one only once the new one is whole."""
     with replacing(path, "model") as location:
         group = zarr.create_group(location)
+        work: list[da.Array] = []
+        params = _pack(model.params, location, "params", work)
+        state = {key: _pack(value, location, key, work) for key, value in model.state.items()}
+        if work:
+            run(work)
         group.attrs[MARK] = {
             "kind": "model",
             "format_version": FORMAT_VERSION,
             "estimator": model.estimator,
-            "params": _pack(model.params, group, "params"),
-            "state": {key: _pack(value, group, key) for key, value in model.state.items()},
+            "params": params,
+            "state": state,
         }
 
 

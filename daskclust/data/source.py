@@ -93,6 +93,12 @@ class ArraySource(Source):
         super().__init__(array.shape, array.dtype)
         self.array = array
 
+    def edges(self, block_rows: int) -> list[int]:
+        # A power of two of equal blocks halves evenly.
+        n = self.shape[0]
+        count = min(n, 1 << ((n - 1) // block_rows).bit_length())
+        return [n * block // count for block in range(count + 1)]
+
     def parts(self, edges: Sequence[int], remote: bool) -> tuple[Graph, list[Any]]:
         array = self.array
         if remote and _is_whole_file(array):

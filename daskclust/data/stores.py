@@ -79,6 +79,7 @@ def plan_write(
     dimensions: Sequence[str],
     zarr_format: Literal[2, 3] = 3,
     chunk_rows: int | None = None,
+    compressors: Any = "auto",
 ) -> da.Array:
     """Create an array, and return the lazy work that fills it."""
     n_rows, *rest = values.shape
@@ -93,7 +94,8 @@ def plan_write(
         shape=values.shape,
         chunks=(chunk_rows, *rest),
         dtype=values.dtype,
-        fill_value=np.nan if values.dtype.kind == "f" else SKIPPED,
+        fill_value={"f": np.nan, "i": SKIPPED}.get(values.dtype.kind, 0),
+        compressors=compressors,
         zarr_format=zarr_format,
         dimension_names=dimensions if zarr_format == 3 else None,
         attributes={"_ARRAY_DIMENSIONS": list(dimensions)} if zarr_format == 2 else None,

@@ -59,9 +59,13 @@ class Budget:
         """The most that rows gathered in this process may take."""
         return self.planned * 2 // 5 if self.explicit else _NOMINAL_SAMPLE_BYTES
 
+    def task_share(self, threads: int) -> int:
+        """What each of this many tasks may take at once."""
+        return _room(self.limit) * 2 // 3 // threads
+
     def slots(self, task_bytes: int, threads: int) -> int:
         """How many such tasks may run at once."""
-        return max(1, min(threads, _room(self.limit) // 2 // task_bytes))
+        return max(1, min(threads, self.task_share(1) // task_bytes))
 
     def cache_bytes(self, task_bytes: int, threads: int) -> int:
         """What is left to keep data between passes. Half is spare: Dask spills beyond that."""

@@ -1,5 +1,6 @@
 """From a metric's name to its space, measuring the data where the metric needs that."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,23 @@ import numpy as np
 from ..data.source import Source
 from ..errors import InputError
 from ..numeric.jit import Array
-from ..numeric.spaces import Space, Sphere, Whitened
+from ..numeric.spaces import Globe, Space, Sphere, Whitened
 from .survey import measure_scatter
 from .table import Table
+
+DISTANCES = (
+    *("euclidean", "manhattan", "chebyshev", "minkowski", "mahalanobis", "correlation", "cosine"),
+    *("l1", "l2", "cityblock"),
+)
 
 
 def check_metric_params(metric: str, metric_params: Any) -> None:
     """Refuse parameters that a metric does not have."""
-    allowed = {"VI"} if metric == "mahalanobis" else set()
+    allowed = {"mahalanobis": {"VI"}, "minkowski": {"p"}}.get(metric, set())
     if metric_params is not None and not (
         isinstance(metric_params, dict) and set(metric_params) <= allowed
     ):
-        cure = "{'VI': an inverse covariance} or None" if allowed else "None"
+        cure = f"None, or a dict with the key {min(allowed)!r}" if allowed else "None"
         raise InputError(f"With metric={metric!r}, metric_params must be {cure}.")
 
 
@@ -37,8 +43,24 @@ def fit_whitening(
     return np.vstack([space.mean, space.factor])
 
 
-def space_for(metric: str, whitening: Array | None) -> Space:
-    """The space in which a metric is Euclidean."""
+def space_for(metric: str, whitening: Array | None, precise: bool = False) -> Space:
+    """The space in which a metric is a norm. A `precise` one embeds float32 in float64."""
     if whitening is not None:
         return Whitened(whitening[0], whitening[1:])
-    return Sphere(metric == "correlation") if metric in ("cosine", "correlation") else Space()
+    if metric in ("haversine", "geographic"):
+        return Globe(metric == "geographic")
+    return (
+        Sphere(metric == "correlation", precise) if metric in ("cosine", "correlation") else Space()
+    )
+
+
+def power_of(metric: str, p: Any, metric_params: Any) -> float:
+    """The p of the Minkowski norm that a metric is in its space."""
+    given = (metric_params or {}).get("p", p)
+    if given is not None and (
+        isinstance(given, bool) or not isinstance(given, Real) or not float(given) >= 1
+    ):
+        raise InputError(f"p must be a number of at least 1, not {given!r}.")
+    if metric == "minkowski":
+        return 2.0 if given is None else float(given)
+    return {"manhattan": 1.0, "cityblock": 1.0, "l1": 1.0, "chebyshev": np.inf}.get(metric, 2.0)

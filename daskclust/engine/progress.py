@@ -1,5 +1,6 @@
 """Progress of long work: a bar on a terminal, plain lines elsewhere, nothing for quick work."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -75,3 +76,11 @@ def expect(passes: float) -> None:
     """Revise how many more passes the innermost stage will take."""
     if (current := _current.get()) is not None:
         current.passes = current.done + passes
+
+
+def expect_decay(done: int, most: int, first: float, latest: float, target: float) -> None:
+    """Expect iterations until a quantity, falling at its rate so far, reaches its target."""
+    left: float = most - done
+    if math.inf > first > latest > target > 0:
+        left = min(left, 1 + done * math.log(latest / target) / math.log(first / latest))
+    expect(left)

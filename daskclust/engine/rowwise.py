@@ -16,11 +16,19 @@ from .schedulers import current_scheduler
 from .shard import Block, embed
 from .table import Table
 
-_RESULT_CHUNK_BYTES = 2**25
+_RESULT_CHUNK_BYTES, _PIECE_BYTES = 2**25, 2**22
 
 
 def _on_block(block: Block, function: Callable[[Array], Array]) -> Array:
     return function(block.rows)
+
+
+def _into(block: Block, function: Callable[[Array], Array], out: Array) -> None:
+    # In pieces whose results stay in cache, and cost no memory beside `out`.
+    size = max(64, _PIECE_BYTES // out[0].nbytes)
+    for first in range(0, len(block.rows), size):
+        rows = block.rows[first : first + size]
+        out[block.start + first :][: len(rows)] = function(rows)
 
 
 def _on_chunk(
@@ -38,16 +46,20 @@ def map_rows(
     work: int = 0,
 ) -> Array | da.Array:
     """Apply a function of embedded rows, which gives a value, or `width` values, for each."""
+    columns = () if width is None else (width,)
     if not source.lazy:
         table = Table(source, None, space, work=work, hold=False)
         with progress.stage("labelling"):
-            return np.concatenate(table.gather(partial(_on_block, function=function)))
+            if table.scheduler.remote:
+                return np.concatenate(table.gather(partial(_on_block, function=function)))
+            out = np.empty((table.n_rows, *columns), dtype)
+            table.gather(partial(_into, function=function, out=out))
+            return out
     rows = source.to_dask()
     if width is not None:
         most = max(1, _RESULT_CHUNK_BYTES // (8 * width))
         cut = (da.core.normalize_chunks(most, (size,))[0] for size in rows.chunks[0])
         rows = rows.rechunk({0: tuple(size for sizes in cut for size in sizes)}, method="tasks")
-    columns = () if width is None else (width,)
     return rows.map_blocks(
         _on_chunk,
         space=space,

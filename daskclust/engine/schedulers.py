@@ -3,10 +3,11 @@
 import functools
 import sys
 import threading
+import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.config
 import dask.threaded
@@ -17,6 +18,8 @@ from dask.task_spec import Task, TaskRef
 from ..data.source import Graph
 from . import progress
 from .budget import Budget
+
+T = TypeVar("T")
 
 _ONE_THREAD = ("sync", "synchronous", "single-threaded")
 
@@ -139,7 +142,25 @@ def _gate(slots: int) -> threading.Semaphore:
     return threading.Semaphore(slots)
 
 
-def gated(slots: int, function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function, with at most `slots` such calls at once in this process."""
+def _gated(slots: int, function: Callable[..., T], *args: Any) -> T:
     with _gate(slots):
         return function(*args)
+
+
+def limited(scheduler: Scheduler, slots: int, function: Callable[..., T]) -> Callable[..., T]:
+    """Hold each worker to `slots` calls at once. Local threads are limited by their number."""
+    crowded = scheduler.remote and slots < scheduler.threads
+    return functools.partial(_gated, slots, function) if crowded else function
+
+
+def run_each(
+    scheduler: Scheduler,
+    function: Callable[..., T],
+    arguments: Iterable[tuple[Any, ...]],
+    task_bytes: int,
+) -> list[T]:
+    """Call a function on each tuple of arguments, as independent tasks within the budget."""
+    slots, name = scheduler.budget.slots(task_bytes, scheduler.threads), f"step-{uuid.uuid4().hex}"
+    call = limited(scheduler, slots, function)
+    graph = {(name, i): Task((name, i), call, *each) for i, each in enumerate(arguments)}
+    return scheduler.run(graph, list(graph), slots, list(graph)) if graph else []

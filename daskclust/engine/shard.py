@@ -20,6 +20,7 @@ class Block(NamedTuple):
     start: int
     rows: Array
     weights: Array
+    labels: Any = None
 
 
 def fold(items: Iterator[T], count: int, merge: Callable[[T, T], T]) -> T:
@@ -29,14 +30,14 @@ def fold(items: Iterator[T], count: int, merge: Callable[[T, T], T]) -> T:
     return merge(fold(items, count // 2, merge), fold(items, count - count // 2, merge))
 
 
-def embed(space: Space, rows: Array, start: int, reader: Reader | None = None) -> Array:
-    """Embed a block, naming a bad row by its number in the input."""
+def embed(space: Space, rows: Array, start: int | Array, reader: Reader | None = None) -> Array:
+    """Embed rows, and name a bad one by its number: counted from `start`, or looked up there."""
     if np.ma.is_masked(rows):
         rows = np.ma.filled(rows.astype(np.promote_types(rows.dtype, np.float32)), np.nan)
     try:
         return frozen(space.embed(np.asarray(rows)))
     except BadRowError as error:
-        row = start + error.row
+        row = int(start[error.row]) if isinstance(start, np.ndarray) else start + error.row
         place = f" (in {reader.place_of(row)})" if reader is not None else ""
         raise InputError(f"Row {row}{place} {error.problem}") from None
 
@@ -56,12 +57,15 @@ def checked_weights(weights: Array, start: int) -> Array:
 class Shard:
     """The rows of one task. A held shard reads them once, and lives from pass to pass."""
 
-    def __init__(self, rows: Any, weights: Any, edges: Sequence[int], space: Space) -> None:
-        self._rows, self._weights, self._edges, self._space = rows, weights, edges, space
+    def __init__(
+        self, rows: Any, weights: Any, labels: Any, edges: Sequence[int], space: Space
+    ) -> None:
+        self._rows, self._weights, self._labels = rows, weights, labels
+        self._edges, self._space = edges, space
         self._held: list[Block] | None = None
         self._ones = np.ones(0)  # The weights of all unweighted blocks.
         self.n_blocks = len(edges) - 1
-        self.n_rows = edges[-1] - edges[0]
+        self.largest_block = max(stop - start for start, stop in pairwise(edges))
         # An algorithm's working state. Losing it must change nothing but the time.
         self.notes: dict[str, Any] = {}
 
@@ -70,7 +74,7 @@ class Shard:
         whole = isinstance(self._rows, np.ndarray)
         ranges = [(self._edges[0], self._edges[-1])] if whole else pairwise(self._edges)
         self._held = [self._read(start, stop) for start, stop in ranges]
-        self._rows = self._weights = None
+        self._rows = self._weights = self._labels = None
         return self
 
     @property
@@ -89,20 +93,23 @@ class Shard:
         elif len(self._held) == self.n_blocks:
             yield from self._held
         else:
-            first, rows, weights = self._held[0]
+            first, rows, weights, labels = self._held[0]
             for start, stop in pairwise(self._edges):
                 part = slice(start - first, stop - first)
-                yield Block(start, rows[part], weights[part])
+                yield Block(
+                    start, rows[part], weights[part], None if labels is None else labels[part]
+                )
 
     def _read(self, start: int, stop: int) -> Block:
         reader = None if isinstance(self._rows, np.ndarray) else self._rows
         rows = embed(self._space, self._cut(self._rows, start, stop), start, reader)
+        labels = None if self._labels is None else self._cut(self._labels, start, stop)
         if self._weights is None:
             if len(self._ones) < stop - start:
                 self._ones = frozen(np.ones(stop - start))
-            return Block(start, rows, self._ones[: stop - start])
+            return Block(start, rows, self._ones[: stop - start], labels)
         weights = checked_weights(self._cut(self._weights, start, stop), start)
-        return Block(start, rows, frozen(weights))
+        return Block(start, rows, frozen(weights), labels)
 
     def _cut(self, part: Any, start: int, stop: int) -> Array:
         if isinstance(part, np.ndarray):

@@ -15,6 +15,8 @@ from . import progress
 from .shard import Block
 from .table import Table
 
+SMALL_ROWS = 2**14  # Up to here a sample is every row, so that their order cannot matter.
+
 
 class Survey(NamedTuple):
     """What the first pass found. A complete sample is all rows of positive weight."""
@@ -58,6 +60,8 @@ def require_weight(weight: float) -> None:
 
 def survey(table: Table, sample_rows: int, seed: int) -> Survey:
     """Survey a table, with a sample of about `sample_rows` rows in a canonical order."""
+    if sample_rows and table.n_rows <= min(SMALL_ROWS, table.affordable_rows):
+        sample_rows = table.n_rows
     per_row, per_weight = min(1.0, sample_rows / table.n_rows), 0.0
     with progress.stage("reading"):
         if table.weights is not None and 0 < per_row < 1:

@@ -15,7 +15,7 @@ from dask.utils import format_bytes
 from ..data.source import ArraySource, Graph, Source
 from ..numeric.sampling import Sample
 from ..numeric.spaces import Embedded, Space
-from .schedulers import Scheduler, Threads, current_scheduler, gated
+from .schedulers import Scheduler, Threads, current_scheduler, limited
 from .shard import Block, Shard, fold
 
 T = TypeVar("T")
@@ -59,6 +59,8 @@ class Table:
         The memory of one task's model and summaries.
     hold : bool
         Whether to keep as many shards as fit in memory, for further passes.
+    whole_shards : bool
+        Whether a task keeps all of its shard in memory, rather than one block.
     """
 
     def __init__(
@@ -67,27 +69,33 @@ class Table:
         weights: Source | None = None,
         space: Space | None = None,
         *,
+        labels: Source | None = None,
         work: int = 0,
         summary_bytes: int = 0,
         hold: bool = True,
+        whole_shards: bool = False,
         scheduler: Scheduler | None = None,
     ) -> None:
         self.source, self.weights, self.space = source, weights, space or Space()
+        self.labels = labels
         self.scheduler = scheduler or current_scheduler()
         self.budget = self.scheduler.budget
-        self.n_rows, self.n_features = source.shape[0], int(np.prod(source.shape[1:]))
+        self.n_rows, self.n_features = (
+            source.shape[0],
+            self.space.width(int(np.prod(source.shape[1:]))),
+        )
         self.dtype = self.space.dtype(source.dtype)
         self.row_bytes = self.n_features * self.dtype.itemsize + _ROW_OVERHEAD
         self._work, self._summary_bytes = work, summary_bytes
         self.spare_bytes = 0  # Cache left over once every shard is held.
 
         size = self.n_rows * self.row_bytes
-        block_bytes = min(
-            max(size // 64, _SMALLEST_BLOCK), _LARGEST_BLOCK, self.budget.planned // 32
-        )
+        # A block must be large beside its summary, or merging would cost more than computing.
+        block_bytes = max(size // 64, _SMALLEST_BLOCK, summary_bytes // 8)
+        block_bytes = min(block_bytes, _LARGEST_BLOCK, self.budget.planned // 32)
         self._edges = source.edges(max(1, block_bytes // self.row_bytes))
         self._cuts = self._cut_into_shards()
-        self._task_bytes = self._measure_task()
+        self._task_bytes = self._measure_task(whole_shards)
         self._slots = self.budget.slots(self._task_bytes, self.scheduler.threads)
         self._lay_out(hold)
 
@@ -106,6 +114,11 @@ class Table:
     def exceeds_memory(self) -> bool:
         """Whether to plan on reading the rows anew in each pass."""
         return self.source.lazy and self.n_rows * self.row_bytes > self.budget.planned // 2
+
+    @property
+    def affordable_rows(self) -> int:
+        """The largest sample. Joining and ordering it each make a copy for a moment."""
+        return self.budget.sample_bytes // 2 // self.row_bytes
 
     @property
     def _rows_are_views(self) -> bool:
@@ -132,21 +145,22 @@ class Table:
             cuts = [cut for a, b in pairwise(cuts) for cut in (a, (a + b) // 2)] + [n_blocks]
         return cuts
 
-    def _measure_task(self) -> int:
+    def _measure_task(self, whole_shards: bool) -> int:
         """Estimate a task's peak memory, and refuse one that cannot fit."""
         source, edges = self.source, self._edges
         block_rows = max(stop - start for start, stop in pairwise(edges))
+        shard_rows = max(edges[b] - edges[a] for a, b in pairwise(self._cuts))
         if source.in_memory:
             read_bytes = 0
         elif source.streams:
             read_bytes = 2 * block_rows * source.row_bytes  # Stored bytes, and their decoding.
         else:
-            shard_rows = max(edges[b] - edges[a] for a, b in pairwise(self._cuts))
             read_bytes = (shard_rows + source.chunk_rows) * source.row_bytes
         self.budget.require(
             self._summary_bytes, "a model of this size", "use fewer clusters or features"
         )
-        task_bytes = read_bytes + block_rows * self.row_bytes + self._summary_bytes
+        held_rows = 2 * shard_rows if whole_shards else block_rows
+        task_bytes = read_bytes + held_rows * self.row_bytes + self._summary_bytes
         chunk = format_bytes(source.chunk_rows * source.row_bytes)
         self.budget.require(
             task_bytes,
@@ -159,14 +173,17 @@ class Table:
         """Describe each shard as a task's argument, and load those that can be held."""
         scheduler, cuts = self.scheduler, self._cuts
         bounds = [self._edges[cut] for cut in cuts]
-        graph, rows = self.source.parts(bounds, scheduler.remote)
-        weights: list[Any] = [None] * len(rows)
-        if self.weights is not None:
-            weights_graph, weights = self.weights.parts(bounds, scheduler.remote)
-            graph |= weights_graph
+        graph: Graph = {}
+        columns = []
+        for source in (self.source, self.weights, self.labels):
+            own, column = (
+                source.parts(bounds, scheduler.remote) if source else ({}, [None] * (len(cuts) - 1))
+            )
+            graph |= own
+            columns.append(column)
         parts = [
-            (rows[i], weights[i], np.array(self._edges[a : b + 1]).tolist(), self.space)
-            for i, (a, b) in enumerate(pairwise(cuts))
+            (*arguments, self._edges[a : b + 1], self.space)
+            for *arguments, (a, b) in zip(*columns, pairwise(cuts), strict=True)
         ]
         n_held = self._count_held(bounds) if hold else 0
         self._shards: list[Any] = [Task(None, Shard, *part) for part in parts]
@@ -191,8 +208,7 @@ class Table:
     def reduce_shards(self, summarise: Callable[[Shard], T], merge: Callable[[T, T], T]) -> T:
         """One pass. The summary must not depend on how blocks are grouped into shards."""
         token = uuid.uuid4().hex
-        if self.scheduler.remote and self._slots < self.scheduler.threads:
-            summarise = partial(gated, self._slots, summarise)
+        summarise = limited(self.scheduler, self._slots, summarise)
         keys: list[Any] = [(f"summarise-{token}", i) for i in range(len(self._shards))]
         graph = self._graph | {
             key: Task(key, summarise, shard) for key, shard in zip(keys, self._shards, strict=True)

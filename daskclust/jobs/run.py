@@ -72,7 +72,7 @@ def _identity(job: Job) -> str:
 
 def _write_result(job: Job, model: Any, rows: Source, location: str) -> None:
     methods = ALGORITHMS[job.model.algorithm].extras
-    columns = {name: getattr(model, methods[name])(rows) for name in job.output.extras}
+    columns = {name: methods[name](model, rows) for name in job.output.extras}
     zarr.create_group(location)
     work = [
         plan_write(values, location, name, ["row", "cluster"][: values.ndim])
@@ -86,32 +86,34 @@ def run_job(job: Job, overwrite: bool = False) -> tuple[dict[str, Any], bool]:
     """Return the job's summary, and whether the job had to run."""
     started = time.perf_counter()
     folder = OutputFolder(job.output.path, job.input.path)
-    limit = job.cluster.memory_limit
-    with dask.config.set({"daskclust.memory-limit": limit} if limit else {}), folder.locked():
+    settings = {"daskclust.scratch": job.cluster.scratch or str(folder.work / "scratch")}
+    if job.cluster.memory_limit:
+        settings["daskclust.memory-limit"] = job.cluster.memory_limit
+    with dask.config.set(settings), folder.locked():
         rows, weights = _open(job.input)
         identity = _identity(job)
         if not overwrite and (summary := folder.finished(identity)):
             return summary, False
         folder.require_free(overwrite)
         model = job.model.build()
-        if model.random_state is None:
-            model.random_state = secrets.randbits(31)
+        if model.get_params().get("random_state", 0) is None:
+            model.set_params(random_state=secrets.randbits(31))
         with _on_cluster(job.cluster):
             opened = time.perf_counter()
             model.fit(rows, sample_weight=weights)
             fitted = time.perf_counter()
             _write_result(job, model, rows, str(folder.draft / RESULT))
-        if job.output.model:
-            model.save(folder.draft / MODEL)
+            if job.output.model:
+                model.save(folder.draft / MODEL)
         scores = ALGORITHMS[job.model.algorithm].scores
         summary = {
             MARK: {"kind": "summary", "format_version": FORMAT_VERSION},
             "job": _resolved(job),
             "identity": identity,
-            "seed": model.random_state,
+            "seed": model.get_params().get("random_state"),
             "rows": rows.shape[0],
             "features": rows.shape[1],
-            "clusters": len(model.cluster_weights_),
+            "clusters": getattr(model, ALGORITHMS[job.model.algorithm].count),
             "scores": {name.rstrip("_"): getattr(model, name) for name in scores},
             "timings": {
                 "start": opened - started,

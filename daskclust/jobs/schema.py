@@ -92,6 +92,7 @@ class Cluster(Section):
     workers: PositiveInt | None = None
     address: Text | None = None
     threads_per_worker: PositiveInt | None = None
+    scratch: Text | None = None
     memory_limit: Annotated[int, BeforeValidator(parse_limit, int | str)] | None = None
 
     @model_validator(mode="after")

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from ..engine.table import Table
 from ..numeric.nearest import is_wide
 
-SMALL_ROWS = 2**14  # Up to here the sample is every row.
 _FEWEST_ROWS = 2**12
 _SEARCH_PASSES = 16  # About what the search costs before its cycles, in passes over its rows.
 
@@ -17,17 +16,12 @@ class Effort(NamedTuple):
     cycles: int
 
 
-def _affordable_rows(table: Table) -> int:
-    # Joining and ordering a sample each make a copy for a moment.
-    return table.budget.sample_bytes // 2 // table.row_bytes
-
-
 def plan_effort(table: Table, n_rows: int, k: int, max_iter: int) -> Effort:
     """Plan a search that costs no more than `max_iter` passes over all rows, roughly."""
     # With few clusters local optima differ more, and telling them apart takes more rows each.
     rows = max(96 * k, min(512 * k, 2**15, n_rows // 4))
     rows = max(_FEWEST_ROWS, min(rows, n_rows * max_iter // _SEARCH_PASSES))
-    rows = max(4 * k, min(rows, _affordable_rows(table)))
+    rows = max(4 * k, min(rows, table.affordable_rows))
     ratio = n_rows / rows
     if is_wide(k, table.n_features):
         cycles = min(4, int(ratio / 4))
@@ -38,8 +32,6 @@ def plan_effort(table: Table, n_rows: int, k: int, max_iter: int) -> Effort:
 
 def sample_rows(table: Table, k: int, max_iter: int, refined: bool) -> int:
     """The size of the first sample. A `refined` start converges on more rows than it searches."""
-    if table.n_rows <= min(SMALL_ROWS, _affordable_rows(table)):
-        return table.n_rows
     searched = plan_effort(table, table.n_rows, k, max_iter).rows
-    larger = min(table.n_rows // 8, _affordable_rows(table))
+    larger = min(table.n_rows // 8, table.affordable_rows)
     return larger if refined and larger > 2 * searched else searched

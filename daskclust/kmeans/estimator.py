@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from ..data.inputs import as_rows, as_weights
@@ -13,7 +13,6 @@ from ..data.source import Source
 from ..engine import progress
 from ..engine.metric_spaces import check_metric_params, fit_whitening, space_for
 from ..engine.rowwise import map_rows
-from ..engine.table import Table
 from ..errors import InputError
 from ..estimator import Estimator
 from ..numeric.distances import Points
@@ -30,8 +29,8 @@ from ..parameters import (
     require_number,
     require_rows,
 )
-from .fit import Settings, fit_kmeans
-from .lloyd import assign, model_bytes
+from .fit import Settings, fit_kmeans, kmeans_table
+from .lloyd import assign
 from .probes import Errors
 
 METRICS = ("euclidean", "cosine", "correlation", "mahalanobis")
@@ -39,14 +38,20 @@ INITS = ("auto", "k-means++", "random")
 
 
 def _distances(rows: Array, centres: Array, space: Space, dtype: Any) -> Array:
-    return space.distance(Points(centres).squared_distances(rows)).astype(dtype, copy=False)
+    points = Points(centres)
+    found = (
+        points.distances(rows)
+        if space.keeps_lengths
+        else space.distance(points.squared_distances(rows))
+    )
+    return found.astype(dtype, copy=False)
 
 
 def _nearest_distances(rows: Array, centres: Array, space: Space, dtype: Any) -> Array:
     return space.distance(nearest_squares(rows, centres)).astype(dtype, copy=False)
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """k-means by exact map-reduce Lloyd iterations, for data of any size.
 
     Parameters
@@ -108,6 +113,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.metric_params = metric_params
         self.random_state = random_state
 
+    fit_predict = Estimator.fit_predict
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres of `X`: an array of any kind, a dataframe, or a path or URL."""
         source = as_rows(X)
@@ -117,8 +124,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         space = space_for(self.metric, whitening)
         if not isinstance(settings.init, str):
             settings = settings._replace(init=self._embedded_start(settings.init, space))
-        with progress.stage("reading"):
-            table = self._table(source, weights, space, settings.k, hold=True)
+        table = kmeans_table(source, weights, space, settings.k, hold=True)
         fitted = fit_kmeans(table, settings, rng)
 
         self._adopt_columns(X, source)
@@ -158,7 +164,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Minus the inertia of `X`."""
         source = self._new_rows(X)
         weights = as_weights(sample_weight, source.shape[0])
-        table = self._table(source, weights, self._space, len(self._centres), hold=False)
+        table = kmeans_table(source, weights, self._space, len(self._centres), hold=False)
         with progress.stage("scoring"):
             return -self._inertia(assign(table, self._centres, Errors()).answers[0])
 
@@ -199,11 +205,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             return space.embed(centres)
         except BadRowError as error:
             raise InputError(f"Row {error.row} of init {error.problem}") from None
-
-    @staticmethod
-    def _table(source: Source, weights: Source | None, space: Space, k: int, hold: bool) -> Table:
-        d = source.shape[1]
-        return Table(source, weights, space, work=k * d, summary_bytes=model_bytes(k, d), hold=hold)
 
     @property
     def _space(self) -> Space:

@@ -4,16 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.source import Source
 from ..engine import progress
 from ..engine.survey import Survey, survey
 from ..engine.table import Table
 from ..numeric.jit import Array
 from ..numeric.nearest import nearest_squares
-from ..numeric.sampling import Sample, join, thin
+from ..numeric.sampling import Sample, draw_seed, join, subsample
+from ..numeric.spaces import Space
 from ..numeric.sums import group_weights, merge_sums
 from .effort import plan_effort, sample_rows
 from .lloyd import Descent, Pass, assign, lloyd, next_centres, squared_shift
-from .merging import cheapest_merges
+from .merging import cheapest_merge
 from .probes import Errors, Labels, NearBoundary, Unexplained
 from .search import Search
 
@@ -35,10 +37,6 @@ class Fitted(NamedTuple):
     errors: Array
     sums: Array
     labels: Array | None
-
-
-def _seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**63))
 
 
 class _Run:
@@ -76,8 +74,7 @@ class _Run:
             if init == "auto":
                 return search.best(cycles), sample
             return search.random() if init == "random" else search.plus_plus(), sample
-        per_row, per_weight = wanted / len(sample.rows), wanted / sample.weights.sum()
-        few = thin(sample, per_row / 2, per_weight / 2, _seed(self.rng))
+        few = subsample(sample, wanted, draw_seed(self.rng))
         centres = Search(self.table, few, k, self.rng).best(cycles)
         larger = self.table.of_sample(sample)
         centres = self._check_against(larger, few, centres)
@@ -87,19 +84,14 @@ class _Run:
 
     def _check_against(self, larger: Table, seen: Sample, centres: Array) -> Array:
         """Give clusters that a sample missed the chance of a centre."""
-        probe = self._unexplained(seen, centres)
+        probe = Unexplained.by(centres, seen, draw_seed(self.rng))
         return self._reconsider(seen, probe, assign(larger, centres, probe))
-
-    def _unexplained(self, seen: Sample, centres: Array) -> Unexplained:
-        """Ask for rows farther from the centres than any that they have seen."""
-        beyond = float(nearest_squares(seen.rows, centres).max())
-        return Unexplained(beyond, max(256, 2 * len(centres)), _seed(self.rng), centres)
 
     def _reconsider(self, seen: Sample, probe: Unexplained, visit: Pass) -> Array:
         """Search again if the rows that a sample missed could be worth a centre."""
         centres, missed = probe.centres, visit.answers[0]
         at_stake = np.sum(missed.weights * (nearest_squares(missed.rows, centres) - probe.beyond))
-        if at_stake <= cheapest_merges(centres, group_weights(visit.sums))[1].min():
+        if at_stake <= 0 or at_stake <= cheapest_merge(centres, group_weights(visit.sums)):
             return centres
         search = Search(self.table, join(seen, missed), self.settings.k, self.rng)
         if self.settings.init != "auto":
@@ -116,7 +108,7 @@ class _Run:
         table, max_iter = self.table, self.settings.max_iter
         room = table.budget.sample_bytes * 2 // 3
         near = NearBoundary(min(0.25, room / (table.n_rows * table.row_bytes)))
-        unexplained = self._unexplained(seen, centres)
+        unexplained = Unexplained.by(centres, seen, draw_seed(self.rng))
         with progress.stage("iterating", 2):
             for iteration in range(1, max_iter + 1):
                 probe = unexplained if iteration == 1 else Errors()
@@ -162,11 +154,20 @@ class _Run:
         return Fitted(descent, errors, sums, labels[0] if labels else None)
 
 
+def kmeans_table(source: Source, weights: Source | None, space: Space, k: int, hold: bool) -> Table:
+    """A table for passes against k centres."""
+    d = source.shape[1]
+    # Centres, their screen, and a few sets of sums.
+    summary_bytes = 80 * k * (d + 8)
+    with progress.stage("reading"):
+        return Table(source, weights, space, work=k * d, summary_bytes=summary_bytes, hold=hold)
+
+
 def fit_kmeans(table: Table, settings: Settings, rng: np.random.Generator) -> Fitted:
     """Fit from each start, and keep the least error."""
     named = isinstance(settings.init, str)
     refined = settings.init == "auto" if named else False
     size = sample_rows(table, settings.k, settings.max_iter, refined) if named else 0
-    found = survey(table, size, _seed(rng))
-    runs = (_Run(table, found, settings, _seed(rng)).fit() for _ in range(settings.n_init))
+    found = survey(table, size, draw_seed(rng))
+    runs = (_Run(table, found, settings, draw_seed(rng)).fit() for _ in range(settings.n_init))
     return min(runs, key=lambda run: run.errors.sum())

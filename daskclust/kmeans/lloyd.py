@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine import progress
-from ..engine.shard import Shard
+from ..engine.shard import Block, Shard
 from ..engine.table import Table
 from ..numeric.jit import Array, frozen
 from ..numeric.nearest import is_wide, nearest_labels
@@ -36,11 +36,6 @@ class Descent(NamedTuple):
     converged: bool
 
 
-def model_bytes(k: int, d: int) -> int:
-    """One task's memory for centres, their screen, and a few sets of sums."""
-    return 80 * k * (d + 8)
-
-
 def _merge_answers(probes: Sequence[Probe], a: list[Any], b: list[Any]) -> list[Any]:
     return [probe.merge(x, y) for probe, x, y in zip(probes, a, b, strict=True)]
 
@@ -65,13 +60,14 @@ def _assign_shard(
     else:
         tracker = Tracker(centres, dtype, remember, per_centre)
 
-    def visit(start: int, rows: Array, weights: Array) -> list[Any]:
+    def visit(block: Block) -> list[Any]:
+        start, rows, weights, _ = block
         bounds = tracker.assign(start, rows, weights)
         piece = Assigned(start, Sample(rows, weights), bounds, centres)
         return [probe.measure(piece) for probe in probes]
 
     pieces = shard.blocks() if afresh else shard.spans()
-    answers = reduce(partial(_merge_answers, probes), (visit(*piece) for piece in pieces))
+    answers = reduce(partial(_merge_answers, probes), map(visit, pieces))
     if not remember:
         return Pass(tracker.sums, answers)
     result = Pass(tracker.sums.copy(), answers)
@@ -140,12 +136,5 @@ def lloyd(
         if shift <= tolerance:
             return Descent(centres, iteration, True)
         first_shift = shift if iteration == 1 else first_shift
-        progress.expect(iterations_left(iteration, max_iter, first_shift, shift, tolerance))
+        progress.expect_decay(iteration, max_iter, first_shift, shift, tolerance)
     return Descent(centres, max_iter, False)
-
-
-def iterations_left(done: int, most: int, first: float, latest: float, target: float) -> float:
-    """Guess from the rate at which the shift has fallen so far."""
-    if target > 0 and math.inf > first > latest:
-        return min(most - done, 1 + done * math.log(latest / target) / math.log(first / latest))
-    return most - done

@@ -137,6 +137,18 @@ class Unexplained:
     seed: int
     centres: Array
 
+    @classmethod
+    def by(cls, centres: Array, seen: Sample, seed: int) -> "Unexplained":
+        """Ask for rows farther from the centres than any that they have seen."""
+        beyond = float(nearest_squares(seen.rows, centres).max())
+        return cls(beyond, max(256, 2 * len(centres)), seed, centres)
+
+    def explained(self, sample: Sample) -> Sample:
+        """The rows of a sample that the answer does not stand for."""
+        return sample.take(
+            np.flatnonzero(nearest_squares(sample.rows, self.centres) <= self.beyond)
+        )
+
     def measure(self, piece: Assigned) -> Ranked:
         far = np.flatnonzero(piece.squares > self.beyond)
         errors = piece.squares[far] * piece.sample.weights[far]

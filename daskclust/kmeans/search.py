@@ -20,6 +20,7 @@ from .merging import merge_down
 from .probes import Errors, Labels, Squares
 
 _SEEDS_PER_CLUSTER = 3
+_MOST_SPARE_SEEDS = 4096  # Each costs a merge, which looks at all the others.
 _SEEDING_ROUNDS = 5
 
 
@@ -66,6 +67,7 @@ class Search:
         """Seed too many centres, merge them down, and `improve` the result."""
         # A seed needs a few rows of its own to find its place.
         count = min(_SEEDS_PER_CLUSTER * self.k, max(self.k + 16, len(self.sample.rows) // 16))
+        count = min(count, self.k + _MOST_SPARE_SEEDS)
         centres = self._scatter(self._rows(self._draw(self.sample.weights, count // 8 + 1)), count)
         if len(centres) <= self.k:
             return self._padded(centres)
@@ -73,7 +75,7 @@ class Search:
 
     def adopt(self, centres: Array, cycles: int) -> Array:
         """Let rows that the centres have not seen compete for centres of their own."""
-        crowded = self._scatter(centres, self.k + max(8, self.k // 2))
+        crowded = self._scatter(centres, self.k + min(max(8, self.k // 2), _MOST_SPARE_SEEDS))
         return self.improve(self._shrink(crowded, iterations=1), cycles)
 
     def _scatter(self, centres: Array, count: int) -> Array:

@@ -1,7 +1,7 @@
 """The one place that decides how Numba compiles.
 
 A kernel may call kernels of its own file and of this folder, and no others: the cache
-notices edits to those alone.
+notices edits to those alone. Numba cannot type `:=` in a loop, so kernels go without it.
 """
 
 import hashlib

@@ -25,6 +25,7 @@ from .tiles import (
     dot_products,
     fetch_row,
     round_up,
+    stage_columns,
 )
 
 _WIDE_TILE = 8 * TILE_HEIGHT
@@ -86,32 +87,44 @@ def is_wide(k: int, d: int) -> bool:
     return d > 24 and k * d > 2048
 
 
+def dot_product_error(d: int) -> tuple[float, float]:
+    """The `relative` and `slack` of a square screened by a float32 dot product.
+
+    The product errs by d * roundoff * |row| * |point|, and |point| is at most |row| + distance.
+    """
+    return 1.5 * (d + 16) * _ROUNDOFF, 3.5 * (d + 16) * _ROUNDOFF
+
+
+def choose_frame(points: Array, row_dtype: Any) -> tuple[Array, Any]:
+    """An origin among the points, and a power of two that brings their spread near 1."""
+    # Medians, so that one remote point does not cost the others their precision.
+    few = points[:: len(points) // 16 + 1].astype(np.float64, copy=False)
+    origin = np.sort(few, axis=0)[len(few) // 2]
+    spread = np.sort(np.abs(few - origin).max(axis=1))[len(few) // 2]
+    exact, reach = (np.float64, 1000) if row_dtype == np.float64 else (np.float32, 120)
+    scale = exact(2.0 ** -min(max(math.frexp(spread)[1], -reach), reach))
+    return np.clip(origin, -(2.0**reach), 2.0**reach).astype(exact), scale
+
+
 def new_screen(centres: Array, row_dtype: Any) -> Screen:
     """Lay out float64 centres for screening rows of a dtype."""
     k, d = centres.shape
     width = round_up(k, LANES)
-    relative = (d + 16) * _ROUNDOFF
     if not is_wide(k, d):
         # Differences err by the staging of the row; the square's own rounding is relative.
-        relative, slack = relative + 2.0**-16, 2.0**-30
+        relative, slack = (d + 16) * _ROUNDOFF + 2.0**-16, 2.0**-30
         shapes = (width, d), (0, 0, 0), (d, LANES), (4, LANES)
     else:
-        # A dot product errs by d * roundoff * |row| * |centre|, and |centre| is at most
-        # |row| + distance.
-        relative, slack = 1.5 * relative, 3.5 * relative
+        relative, slack = dot_product_error(d)
         padded = round_up(d, LANES)
         shapes = (k, padded), (width // LANES, d, LANES), (_WIDE_TILE, padded), (_WIDE_TILE, width)
     staged, panels, tile, scores = (aligned_zeros(shape, np.float32) for shape in shapes)
     staged[k:] = np.inf
-    # A median, so that one remote centre does not cost the others their precision.
-    few = centres[:: k // 16 + 1]
-    origin = np.sort(few, axis=0)[len(few) // 2]
-    spread = np.sort(np.abs(few - origin).max(axis=1))[len(few) // 2]
-    exact, reach = (np.float64, 1000) if row_dtype == np.float64 else (np.float32, 120)
+    origin, scale = choose_frame(centres, row_dtype)
     screen = Screen(
         np.full((k, d), np.nan),
-        np.clip(origin, -(2.0**reach), 2.0**reach).astype(exact),
-        exact(2.0 ** -min(max(math.frexp(spread)[1], -reach), reach)),
+        origin,
+        scale,
         staged,
         panels,
         np.full(width, _INF),
@@ -171,26 +184,11 @@ def _rank(squares: Any, centre: int, best: Any, second: Any, label: Any) -> tupl
 
 
 @step
-def _stage_columns(rows: Array, queue: Array, screen: Screen) -> None:
-    """Put queued rows in the narrow tile, which has a row to a lane."""
-    tile, origin, d = screen.tile, screen.origin, rows.shape[1]
-    if d < 4 or len(queue) < LANES:
-        for f in range(d):
-            for t in range(len(queue)):
-                tile[f, t] = (origin.dtype.type(rows[queue[t], f]) - origin[f]) * screen.scale
-        return
-    for group in range(0, d, 4):
-        first = min(group, d - 4)
-        for f, values in enumerate(simd.four_columns(rows, first, queue), first):
-            store(tile, f * LANES, simd.rescale(values, origin[f], screen.scale))
-
-
-@step
 def _screen_narrow(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
     """Label up to `LANES` queued rows by direct differences."""
     tile, staged, found = screen.tile, screen.staged, screen.scores
     k, d = screen.centres.shape
-    _stage_columns(rows, queue, screen)
+    stage_columns(rows, queue, screen.origin, screen.scale, tile, 0)
     best = second = splat(_INF)
     label = norm = splat(_ZERO)
     for j in range(0, k, 4):

@@ -57,6 +57,16 @@ def thin(sample: Sample, per_row: float, per_weight: float, seed: int, start: in
     return Sample(rows, weights / np.minimum(chances[kept], 1))
 
 
+def subsample(sample: Sample, count: int, seed: int) -> Sample:
+    """About `count` of a sample's rows, half chosen by weight and half by row."""
+    return thin(sample, count / len(sample.rows) / 2, count / sample.weights.sum() / 2, seed)
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """A seed for draws by row number."""
+    return int(rng.integers(2**63))
+
+
 @kernel
 def _hash_rows(rows: Array, salts: Array, value: Array, bits: Array, out: Array) -> None:
     for i in range(len(rows)):

@@ -1,7 +1,7 @@
 """Short vectors for kernels, which LLVM maps to the registers of whatever CPU runs them.
 
 Numba vectorises simple loops by itself, but cannot keep a tile of sums in registers. With
-this type a kernel says so directly. Vectors support `+ - *` and `< >`, lane by lane.
+this type a kernel says so directly. Vectors support `+ - * /` and `< >`, lane by lane.
 Positions count elements from the start of a C-contiguous array, and are not checked.
 """
 
@@ -20,7 +20,6 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 # Two registers a vector on x86-64, so that six vectors of sums keep every FMA unit busy.
 VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
 LANES = VECTOR_BYTES // 4
-DOUBLE_LANES = VECTOR_BYTES // 8
 # The same on every CPU, so that sums over these lanes round alike everywhere.
 WIDENED_LANES = 16
 
@@ -90,6 +89,13 @@ def _fold(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:
 
 
 @intrinsic
+def lanes_of(typer: Any, array: Any) -> Any:
+    """The lanes in a vector of the array's dtype, as a constant."""
+    lanes = ir.IntType(64)(_full(array.dtype).lanes)
+    return _emit(types.int64(array), lambda builder, _: lanes)
+
+
+@intrinsic
 def load(typer: Any, array: Any, position: Any) -> Any:
     """Read a vector of the array's dtype."""
     vector = _full(array.dtype)
@@ -116,9 +122,10 @@ def widen(typer: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
-def four_columns(typer: Any, array: Any, column: Any, picks: Any) -> Any:
-    """Read four neighbouring columns of `LANES` picked rows, as four vectors with a row a lane."""
-    quad, result = Vector(array.dtype, 4), types.UniTuple(Vector(array.dtype, LANES), 4)
+def four_columns(typer: Any, array: Any, column: Any, picks: Any, like: Any) -> Any:
+    """Read four neighbouring columns, with a picked row in each lane of a vector of `like`."""
+    lanes = _full(like.dtype).lanes
+    quad, result = Vector(array.dtype, 4), types.UniTuple(Vector(array.dtype, lanes), 4)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         width = builder.extract_value(
@@ -126,7 +133,7 @@ def four_columns(typer: Any, array: Any, column: Any, picks: Any) -> Any:
         )
         rows = context.make_array(picks)(context, builder, values[2]).data
         pieces = []
-        for lane in range(LANES):
+        for lane in range(lanes):
             row = builder.zext(builder.load(builder.gep(rows, [width.type(lane)])), width.type)
             position = builder.add(builder.mul(row, width), values[1])
             address = _address(context, builder, signature, (values[0], position), quad)
@@ -135,26 +142,26 @@ def four_columns(typer: Any, array: Any, column: Any, picks: Any) -> Any:
             both = range(2 * pieces[0].type.count)
             pairs = zip(pieces[::2], pieces[1::2], strict=True)
             pieces = [_shuffle(builder, a, both, b) for a, b in pairs]
-        columns = [_shuffle(builder, pieces[0], range(c, 4 * LANES, 4)) for c in range(4)]
+        columns = [_shuffle(builder, pieces[0], range(c, 4 * lanes, 4)) for c in range(4)]
         return context.make_tuple(builder, result, columns)
 
-    return result(array, types.intp, picks), build
+    return result(array, types.intp, picks, like), build
 
 
 @intrinsic
-def rescale(typer: Any, a: Any, origin: Any, scale: Any) -> Any:
-    """Compute (a - origin) * scale in the origin's precision, and round it to float32."""
-    single, working = Vector(types.float32, a.lanes), Vector(origin, a.lanes)
+def rescale(typer: Any, a: Any, origin: Any, scale: Any, like: Any) -> Any:
+    """Compute (a - origin) * scale in the origin's precision, and round it to that of `like`."""
+    rounded, working = Vector(like.dtype, a.lanes), Vector(origin, a.lanes)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, (shift, factor) = values[0], (_repeat(builder, v, a.lanes) for v in values[1:])
+        value, (shift, factor) = values[0], (_repeat(builder, v, a.lanes) for v in values[1:3])
         if a.dtype != origin:
             convert = builder.fpext if a.dtype == types.float32 else builder.uitofp
             value = convert(value, context.get_value_type(working))
         value = builder.fmul(builder.fsub(value, shift), factor)
-        return builder.fptrunc(value, context.get_value_type(single))
+        return builder.fptrunc(value, context.get_value_type(rounded))
 
-    return single(a, origin, origin), build
+    return rounded(a, origin, origin, like), build
 
 
 @intrinsic
@@ -212,6 +219,12 @@ def sqrt(typer: Any, a: Any) -> Any:
 
 
 @intrinsic
+def absolute(typer: Any, a: Any) -> Any:
+    """Take each lane's size."""
+    return _emit(a(a), lambda builder, value: _call(builder, "fabs", value))
+
+
+@intrinsic
 def select(typer: Any, mask: Any, a: Any, b: Any) -> Any:
     """Take `a` where the mask holds and `b` elsewhere."""
     return _emit(a(mask, a, a), ir.IRBuilder.select)
@@ -266,6 +279,34 @@ def count_bits(typer: Any, bits: Any) -> Any:
     return _emit(bits(bits), ir.IRBuilder.ctpop)
 
 
+def _integers(vector: Vector) -> tuple[Any, Any]:
+    """The integer vector of the same size, and the number of fraction bits in each lane."""
+    kind = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
+    return kind, kind([23 if vector.dtype.bitwidth == 32 else 52] * vector.lanes)
+
+
+@intrinsic
+def low_bits_as_exponent(typer: Any, a: Any) -> Any:
+    """Make the power of two whose biased exponent is in each lane's lowest bits."""
+    kind, fraction = _integers(a)
+
+    def build(builder: Any, value: Any) -> Any:
+        return builder.bitcast(builder.shl(builder.bitcast(value, kind), fraction), value.type)
+
+    return _emit(a(a), build)
+
+
+@intrinsic
+def biased_exponent(typer: Any, a: Any) -> Any:
+    """Read the exponent field of each positive lane, as a float."""
+    kind, fraction = _integers(a)
+
+    def build(builder: Any, value: Any) -> Any:
+        return builder.sitofp(builder.lshr(builder.bitcast(value, kind), fraction), value.type)
+
+    return _emit(a(a), build)
+
+
 def _define_operator(symbol: Any, build: Callable[..., Any], compares: bool = False) -> None:
     @intrinsic
     def apply(typer: Any, a: Any, b: Any) -> Any:
@@ -282,5 +323,6 @@ def _define_operator(symbol: Any, build: Callable[..., Any], compares: bool = Fa
 _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
 _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), True)
 _define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), True)

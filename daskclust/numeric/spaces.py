@@ -11,6 +11,7 @@ from .moments import Moments
 
 # Squares of larger values, summed over rows and features, could overflow float64.
 LARGEST_VALUE = 1e140
+EARTH_RADIUS = 6_371_008.8  # The mean, in metres.
 
 
 class BadRowError(InputError):
@@ -60,10 +61,15 @@ class Space:
 
     transforms = False
     on_sphere = False
+    keeps_lengths = True  # Whether the distance is the embedded rows' Euclidean one.
 
     def dtype(self, stored: Any) -> np.dtype[Any]:
         """The dtype of embedded rows."""
         return working_dtype(stored)
+
+    def width(self, n_features: int) -> int:
+        """The number of features of embedded rows."""
+        return n_features
 
     def embed(self, rows: Array) -> Array:
         """Check a block, and give it in C order with this distance made Euclidean."""
@@ -86,6 +92,10 @@ class Space:
     def distance(self, squares: Array) -> Array:
         """Turn embedded squared distances into this distance."""
         return np.sqrt(squares)
+
+    def square(self, distance: float) -> float:
+        """The embedded square that a distance corresponds to."""
+        return distance * distance
 
 
 class Embedded(Space):
@@ -142,12 +152,13 @@ class Sphere(Space):
 
     transforms = True
     on_sphere = True
+    keeps_lengths = False
 
-    def __init__(self, centred: bool) -> None:
-        self.centred = centred
+    def __init__(self, centred: bool, precise: bool = False) -> None:
+        self.centred, self.precise = centred, precise
 
     def dtype(self, stored: Any) -> np.dtype[Any]:
-        return result_dtype(stored)
+        return result_dtype(np.float64 if self.precise else stored)
 
     def _transform(self, rows: Array) -> Array:
         out = np.empty(rows.shape, self.dtype(rows.dtype))
@@ -162,6 +173,56 @@ class Sphere(Space):
 
     def distance(self, squares: Array) -> Array:
         return squares / 2
+
+    def square(self, distance: float) -> float:
+        return 2 * distance
+
+
+class Globe(Space):
+    """Great-circle distance between (latitude, longitude) rows, by chords of the unit sphere."""
+
+    transforms = True
+    keeps_lengths = False
+
+    def __init__(self, geographic: bool) -> None:
+        """`geographic` means degrees and metres, rather than radians for both."""
+        self.geographic, self.radius = geographic, EARTH_RADIUS if geographic else 1.0
+
+    def dtype(self, stored: Any) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    def width(self, n_features: int) -> int:
+        if n_features != 2:
+            raise InputError(
+                f"This metric needs two columns, latitude then longitude, not {n_features}."
+            )
+        return 3
+
+    def _transform(self, rows: Array) -> Array:
+        quarter = 90 if self.geographic else np.pi / 2 * (1 + 1e-7)
+        for column, (name, most) in enumerate([("latitude", quarter), ("longitude", 4 * quarter)]):
+            if (outside := np.abs(rows[:, column]) > most).any():
+                row = int(outside.argmax())
+                cure = "Are the columns swapped? Latitude comes first, in degrees."
+                if not self.geographic:
+                    cure = "haversine takes radians. For degrees, use metric='geographic'."
+                raise BadRowError(
+                    row, f"has {name} {rows[row, column]:g}, beyond ±{most:.4g}. {cure}"
+                )
+        latitude, longitude = rows.T * np.float64(np.pi / 180 if self.geographic else 1)
+        ring = np.cos(latitude)
+        return np.stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], 1)
+
+    def to_input(self, centres: Array) -> Array:
+        x, y, z = centres.T
+        angles = np.stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)], 1)
+        return np.degrees(angles) if self.geographic else angles
+
+    def distance(self, squares: Array) -> Array:
+        return np.asarray(2 * self.radius * np.arcsin(np.minimum(np.sqrt(squares) / 2, 1)))
+
+    def square(self, distance: float) -> float:
+        return float(2 * np.sin(min(distance / self.radius, np.pi) / 2)) ** 2
 
 
 class Whitened(Space):

@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 
 from .jit import Array, step
-from .simd import VECTOR_BYTES, load, multiply_add, prefetch, splat, store
+from .simd import (
+    VECTOR_BYTES,
+    absolute,
+    four_columns,
+    lanes_of,
+    load,
+    maximum,
+    multiply_add,
+    prefetch,
+    rescale,
+    splat,
+    store,
+)
 
 TILE_HEIGHT = 6
 
@@ -44,6 +56,24 @@ def fetch_row(rows: Array, i: int) -> None:
 
 
 @step
+def stage_columns(
+    rows: Array, picks: Array, origin: Array, scale: Any, tile: Array, at: int
+) -> None:
+    """Set tile[f, at + t] to (rows[picks[t], f] - origin[f]) * scale, for a vector of picks."""
+    d, width = rows.shape[1], tile.shape[1]
+    if d < 4 or len(picks) < lanes_of(tile):
+        for f in range(d):
+            column = tile[f, at:]
+            for t in range(len(picks)):
+                column[t] = (origin.dtype.type(rows[picks[t], f]) - origin[f]) * scale
+        return
+    for group in range(0, d, 4):
+        first = min(group, d - 4)
+        for f, values in enumerate(four_columns(rows, first, picks, tile), first):
+            store(tile, f * width + at, rescale(values, origin[f], scale, tile))
+
+
+@step
 def add_product(value: Any, points: Any, sums: Any) -> Any:
     """The term of a dot product."""
     return multiply_add(splat(value), points, sums)
@@ -54,6 +84,16 @@ def add_squared_difference(value: Any, points: Any, sums: Any) -> Any:
     """The term of a squared Euclidean distance."""
     difference = splat(value) - points
     return multiply_add(difference, difference, sums)
+
+
+@step
+def _add_size(value: Any, points: Any, sums: Any) -> Any:
+    return sums + absolute(splat(value) - points)
+
+
+@step
+def _keep_largest(value: Any, points: Any, sums: Any) -> Any:
+    return maximum(absolute(splat(value) - points), sums)
 
 
 def tile_product(add_term: Any) -> Any:
@@ -82,3 +122,5 @@ def tile_product(add_term: Any) -> Any:
 
 dot_products = tile_product(add_product)
 squared_differences = tile_product(add_squared_difference)
+summed_differences = tile_product(_add_size)
+largest_differences = tile_product(_keep_largest)

@@ -140,7 +140,9 @@ def equal_inertia(run: Run) -> str:
 def _ten_seeds(home: str, name: str, case: Case, warming: bool) -> Callable[[], Any]:
     make, rows = getattr(import_module(home), name), np.load(case.path)["X"]
     seeds = range(case.seed, case.seed + (1 if warming else 10))
-    return lambda: [make(case.k, random_state=seed).fit(rows).cluster_centers_ for seed in seeds]
+    return lambda: [
+        make(n_clusters=case.k, random_state=seed).fit(rows).cluster_centers_ for seed in seeds
+    ]
 
 
 def _whole_fits(case: Case, fits: list[np.ndarray]) -> int:

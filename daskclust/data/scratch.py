@@ -1,0 +1,141 @@
+"""Scratch space: named arrays of records that tasks write once and read in ranges."""
+
+import errno
+import os
+import shutil
+import uuid
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import fsspec
+import numpy as np
+from dask.utils import format_bytes
+
+from ..errors import InputError
+from ..numeric.jit import Array
+from .locations import absolute, is_url, public_name
+
+Piece = tuple[str, int, int]  # A name, and a range of its records.
+SETTING = "cluster.scratch (daskclust.scratch in Dask's config)"
+
+
+class Scratch(ABC):
+    """Its contents go when the object that made it goes."""
+
+    @abstractmethod
+    def write(self, name: str, records: Array) -> None:
+        """Store a 1-D array. Writing the same again is harmless."""
+
+    @abstractmethod
+    def _fill(self, pieces: Sequence[Piece], targets: Sequence[Array], size: int) -> None:
+        """Read each piece, of records of `size` bytes, into its array of bytes."""
+
+    @abstractmethod
+    def remove(self, names: Iterable[str]) -> None:
+        """Free what is no longer needed."""
+
+    def read(self, pieces: Sequence[Piece], dtype: Any) -> Array:
+        """The pieces' records, one after another."""
+        pieces = [piece for piece in pieces if piece[2] > piece[1]]
+        out = np.empty(sum(stop - start for _, start, stop in pieces), dtype)
+        raw, targets, at = out.view(np.uint8), [], 0
+        for _, start, stop in pieces:
+            targets.append(raw[at : (at := at + (stop - start) * out.itemsize)])
+        self._fill(pieces, targets, out.itemsize)
+        return out
+
+
+class MemoryScratch(Scratch):
+    """For threads of one process, when everything fits."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, Array] = {}
+
+    def write(self, name: str, records: Array) -> None:
+        self._arrays[name] = np.ascontiguousarray(records).view(np.uint8)
+
+    def _fill(self, pieces: Sequence[Piece], targets: Sequence[Array], size: int) -> None:
+        for (name, start, stop), target in zip(pieces, targets, strict=True):
+            target[:] = self._arrays[name][start * size : stop * size]
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._arrays.pop(name, None)
+
+
+def _remove_folder(files: Any, folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # Not in a forked child.
+        with suppress(OSError):
+            files.rm(folder, recursive=True)
+
+
+class FolderScratch(Scratch):
+    """A folder of its own, under a path or URL. Copies on workers do not own it."""
+
+    def __init__(self, parent: str, needed: int, storage_options: dict[str, Any] | None = None):
+        self.name, self._local = public_name(parent), not is_url(parent := absolute(parent))
+        try:
+            self._files, path = fsspec.core.url_to_fs(parent, **(storage_options or {}))
+            self._folder = f"{path.rstrip('/')}/daskclust-{uuid.uuid4().hex}"
+            if self._local:
+                os.makedirs(self._folder, mode=0o700)
+        except (OSError, ImportError, ValueError) as error:
+            raise self._unusable(error) from error
+        self.close = weakref.finalize(self, _remove_folder, self._files, self._folder, os.getpid())
+        if self._local and needed > (free := shutil.disk_usage(self._folder).free):
+            self.close()
+            raise InputError(
+                f"This needs about {format_bytes(needed)} of scratch space, but {self.name} has "
+                f"{format_bytes(free)} free. Free some, or point {SETTING} elsewhere."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key != "close"}
+
+    def _unusable(self, error: Exception) -> InputError:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        cause = "is full" if full else f"cannot be used ({type(error).__name__})"
+        return InputError(
+            f"The scratch space {self.name} {cause}. Set {SETTING} to a path or URL that has "
+            "room, and that this process and every worker can reach."
+        )
+
+    def write(self, name: str, records: Array) -> None:
+        path, raw = f"{self._folder}/{name}", np.ascontiguousarray(records).view(np.uint8)
+        try:
+            if not self._local:
+                self._files.pipe_file(path, raw.tobytes())
+                return
+            # A task that runs twice must not truncate what others are reading.
+            with open(draft := f"{path}.{uuid.uuid4().hex}", "wb") as file:
+                file.write(raw.data)
+            os.replace(draft, path)
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def _fill(self, pieces: Sequence[Piece], targets: Sequence[Array], size: int) -> None:
+        paths = [f"{self._folder}/{name}" for name, _, _ in pieces]
+        starts, stops = ([piece[end] * size for piece in pieces] for end in (1, 2))
+        try:
+            if not self._local:
+                parts = self._files.cat_ranges(paths, starts, stops) if paths else []
+                for target, part in zip(targets, parts, strict=True):
+                    if isinstance(part, Exception):
+                        raise part
+                    target[:] = np.frombuffer(part, np.uint8)
+                return
+            for path, start, target in zip(paths, starts, targets, strict=True):
+                with open(path, "rb") as file:
+                    file.seek(start)
+                    if file.readinto(target.data) != len(target):
+                        raise OSError(f"{path} is cut short")
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                self._files.rm_file(f"{self._folder}/{name}")

@@ -1,0 +1,1 @@
+"""Exact DBSCAN over spatial blocks, which exchange the rows near their edges."""

@@ -1,0 +1,161 @@
+"""A fitted model's core rows, by block, and the labelling of new rows with them."""
+
+import uuid
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import Task
+
+from ..data.scratch import Piece, Scratch
+from ..data.source import Reader
+from ..engine import progress
+from ..engine.schedulers import run_each
+from ..numeric.jit import Array
+from ..numeric.neighbours import Nearest, Searcher
+from ..numeric.norms import bounding_box
+from .fit import Found
+from .geometry import Reach
+from .routing import ANSWER, Layout, return_answers
+
+_COLUMNS = ("rows", "ids", "labels")
+
+
+class CoreBlock(Protocol):
+    """Some core rows, wherever they are kept."""
+
+    def parts(self, most: int) -> Iterator[tuple[Array, Array, Array]]:
+        """Embedded rows, their numbers in the input and their labels, `most` at a time."""
+
+
+class _InScratch(NamedTuple):
+    scratch: Scratch
+    pieces: list[Piece]
+    dtype: np.dtype[Any]
+    answers: str
+
+    def parts(self, most: int) -> Iterator[tuple[Array, Array, Array]]:
+        records = self.scratch.read(self.pieces, self.dtype)
+        answers = self.scratch.read([(self.answers, 0, len(records))], ANSWER)
+        cores = np.flatnonzero(answers["core"])
+        for part in np.split(cores, range(most, len(cores), most)):
+            yield records["row"][part], records["id"][part], answers["label"][part]
+
+
+class _Stored(NamedTuple):
+    columns: tuple[Reader | Array, ...]
+    start: int
+    stop: int
+
+    def parts(self, most: int) -> Iterator[tuple[Array, Array, Array]]:
+        for start in range(self.start, self.stop, most):
+            stop = min(start + most, self.stop)
+            rows, ids, labels = (
+                column[start:stop] if isinstance(column, np.ndarray) else column.read(start, stop)
+                for column in self.columns
+            )
+            yield rows, ids, labels
+
+
+def _whole(block: CoreBlock) -> tuple[Array, Array, Array]:
+    return next(block.parts(2**62))
+
+
+class Cores(NamedTuple):
+    """The blocks that have core rows."""
+
+    blocks: list[CoreBlock]
+    sizes: Array
+    boxes: Array
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of_fit(cls, layout: Layout, found: list[Found]) -> "Cores":
+        """The core rows that a fit left in scratch space."""
+        kept, exchange = [b for b, block in enumerate(found) if block.n_core], layout.exchange
+        return cls(
+            [
+                _InScratch(
+                    layout.scratch, exchange.received_by(b), layout.dtype, exchange.answers[b]
+                )
+                for b in kept
+            ],
+            np.array([found[b].n_core for b in kept], np.int64),
+            np.array([block.box for block in found])[kept],
+            layout.dtype["row"].base,
+        )
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Cores":
+        """The core rows of a saved model. Large columns come as readers, and stay in the store."""
+        columns, ends = tuple(state[name] for name in _COLUMNS), state["sizes"].cumsum()
+        ranges = zip((ends - state["sizes"]).tolist(), ends.tolist(), strict=True)
+        blocks: list[CoreBlock] = [_Stored(columns, start, stop) for start, stop in ranges]
+        return cls(blocks, state["sizes"], state["boxes"], state["rows"].dtype)
+
+    def to_state(self) -> dict[str, Any]:
+        """Arrays to save, the large ones lazy."""
+        state: dict[str, Any] = {"sizes": self.sizes, "boxes": self.boxes}
+        token, d = uuid.uuid4().hex, self.boxes.shape[2]
+        loads = {
+            (f"cores-{token}", i): Task((f"cores-{token}", i), _whole, b)
+            for i, b in enumerate(self.blocks)
+        }
+        for position, column in enumerate(_COLUMNS):
+            meta = np.empty((0, d), self.dtype) if column == "rows" else np.empty(0, np.int64)
+            name, rest = f"{column}-{token}", (0,) * (meta.ndim - 1)
+            graph = {
+                (name, i, *rest): Task((name, i, *rest), tuple.__getitem__, load.ref(), position)
+                for i, load in enumerate(loads.values())
+            }
+            chunks = (tuple(self.sizes.tolist()), *((size,) for size in meta.shape[1:]))
+            state[column] = da.Array(loads | graph, name, chunks, meta=meta) if loads else meta
+        return state
+
+
+def _find_box(scratch: Scratch, pieces: list[Piece], dtype: Any) -> Array:
+    return bounding_box(scratch.read(pieces, dtype)["row"])
+
+
+def _label_block(
+    scratch: Scratch,
+    pieces: list[Piece],
+    dtype: Any,
+    near: list[CoreBlock],
+    reach: Reach,
+    most: int,
+    name: str,
+) -> None:
+    rows = np.ascontiguousarray(scratch.read(pieces, dtype)["row"])
+    best, box, searcher = Nearest.none(len(rows), 1, reach.limit), bounding_box(rows), None
+    for block in near:
+        for cores, ids, labels in block.parts(most):
+            if len(kept := reach.rows_near(cores, box)):
+                common = np.promote_types(rows.dtype, cores.dtype)
+                if searcher is None:
+                    searcher = Searcher(reach.norm, rows := rows.astype(common, copy=False))
+                    queries = searcher.index(rows)
+                tree = searcher.index(cores[kept].astype(common, copy=False))
+                searcher.nearest(queries, tree, ids[kept], labels[kept], best)
+    answers = np.zeros(len(rows), ANSWER)
+    answers["label"] = best.values[:, 0]
+    scratch.write(name, answers)
+
+
+def label_rows(layout: Layout, cores: Cores, reach: Reach, lazy: bool) -> Any:
+    """Give routed rows the label of their nearest core row within reach."""
+    scratch, exchange, scheduler = layout.scratch, layout.exchange, layout.scheduler
+    share = max(scheduler.budget.task_share(scheduler.threads), layout.task_bytes)
+    most = share * layout.block_rows // layout.task_bytes
+    blocks = [(scratch, exchange.received_by(b), layout.dtype) for b in range(len(layout.bounds))]
+    boxes = run_each(scheduler, _find_box, blocks, layout.task_bytes)
+    tasks = (
+        (*block, [cores.blocks[b] for b in reach.boxes_near(cores.boxes, box)], reach, most, name)
+        for block, box, name in zip(blocks, boxes, exchange.answers, strict=True)
+    )
+    with progress.stage("labelling"):
+        run_each(scheduler, _label_block, tasks, share)
+    labels, _ = return_answers(layout, lazy)
+    scratch.remove([*exchange.sent, *exchange.answers])
+    return labels

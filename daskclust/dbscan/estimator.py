@@ -1,0 +1,183 @@
+"""`DBSCAN`, with scikit-learn's interface."""
+
+import warnings
+from contextlib import suppress
+from typing import Any, Self
+
+import dask
+import dask.array as da
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from ..data.inputs import as_rows, as_weights
+from ..data.source import Source
+from ..engine.metric_spaces import (
+    DISTANCES,
+    check_metric_params,
+    fit_whitening,
+    power_of,
+    space_for,
+)
+from ..engine.table import Table
+from ..errors import InputError, ResultWarning
+from ..estimator import Estimator
+from ..numeric.jit import Array
+from ..numeric.spaces import Space
+from ..parameters import require_choice, require_count
+from .cores import Cores, label_rows
+from .fit import cluster_blocks
+from .geometry import Density, Reach
+from .knee import CURVE_ROWS, MOST_NEIGHBOURS, k_distances, knee
+from .routing import return_answers, route
+
+METRICS = (*DISTANCES, "haversine", "geographic")
+
+
+class DBSCAN(ClusterMixin, Estimator):
+    """Exact density-based clustering, for data of any size.
+
+    A border row joins its nearest core row, the earliest among equals. Clusters are numbered in
+    the order of their first rows. So the result depends on nothing but the data and parameters.
+
+    Parameters
+    ----------
+    eps : float or "auto", default=0.5
+        Rows at most this far apart are neighbours. "auto" takes the knee of `k_distances_`.
+    min_samples : int, default=5
+        The weight of neighbours, its own included, that makes a row core.
+    metric : str, default="euclidean"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "mahalanobis", "correlation" or
+        "cosine". For (latitude, longitude) rows, "haversine" in radians, or "geographic" in
+        degrees with `eps` in metres.
+    p : float, optional
+        The power of "minkowski", 2 by default.
+    metric_params : dict, optional
+        For "mahalanobis", `{"VI": inverse_covariance}` in place of the data's own.
+
+    Attributes
+    ----------
+    labels_, core_sample_mask_ : ndarray, or a lazy Dask array for input that is not in memory
+        Noise has label -1.
+    n_clusters_ : int
+    eps_ : float
+    k_distances_ : ndarray or None
+        With "auto", the least eps that makes each of 1,000 sampled rows core, in rising order.
+    """
+
+    _saved = ("eps_", "n_clusters_", "k_distances_", "_whitening", "_core_state")
+
+    def __init__(
+        self,
+        eps: float | str = 0.5,
+        *,
+        min_samples: int = 5,
+        metric: str = "euclidean",
+        p: float | None = None,
+        metric_params: dict[str, Any] | None = None,
+    ) -> None:
+        self.eps = eps
+        self.min_samples = min_samples
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+
+    fit_predict = Estimator.fit_predict
+
+    def check_params(self) -> None:
+        """Check all that can be checked without data."""
+        eps = self.eps
+        number = isinstance(eps, int | float | np.integer | np.floating) and not isinstance(
+            eps, bool
+        )
+        if not (0 < float(eps) < np.inf if number else isinstance(eps, str) and eps == "auto"):
+            raise InputError(f"eps must be a finite number above 0, or 'auto', not {eps!r}.")
+        require_count("min_samples", self.min_samples)
+        require_choice("metric", self.metric, METRICS)
+        check_metric_params(self.metric, self.metric_params)
+        power_of(self.metric, self.p, self.metric_params)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster `X`: an array of any kind, a dataframe, or a path or URL."""
+        self.check_params()
+        source = as_rows(X)
+        weights = as_weights(sample_weight, source.shape[0])
+        whitening = fit_whitening(self.metric, self.metric_params, source, weights)
+        space = space_for(self.metric, whitening, precise=True)
+        density = Density(min(int(self.min_samples), 2**52), weights is not None)
+        curve = self._curve(source, weights, space, density) if self.eps == "auto" else None
+        eps = float(self.eps) if curve is None else knee(curve)
+        reach = self._reach(eps, space)
+        layout = route(source, weights, space, reach, density)
+        found, n_clusters = cluster_blocks(layout, reach, density)
+        labels, core_mask = return_answers(layout, source.lazy)
+
+        self._adopt_columns(X, source)
+        self._whitening, self._cores = whitening, Cores.of_fit(layout, found)
+        self.eps_, self.k_distances_, self.n_clusters_ = eps, curve, n_clusters
+        self.labels_, self.core_sample_mask_ = labels, core_mask
+        if n_clusters < 2 and curve is None and source.shape[0] > 1:
+            self._hint(source, weights, space, density)
+        return self
+
+    @property
+    def core_sample_indices_(self) -> Any:
+        """The numbers of the core rows, lazy if the labels are."""
+        mask = self.core_sample_mask_
+        if isinstance(mask, da.Array):
+            return da.arange(len(mask), chunks=mask.chunks)[mask].compute_chunk_sizes()
+        return np.flatnonzero(mask)
+
+    def predict(self, X: Any) -> Any:
+        """The cluster of each row's nearest core row within eps, or -1."""
+        source = self._new_rows(X)
+        space = space_for(self.metric, self._whitening, precise=True)
+        reach = self._reach(self.eps_, space)
+        layout = route(source, None, space, reach, Density(1, False))
+        return label_rows(layout, self._cores, reach, source.lazy)
+
+    @property
+    def _core_state(self) -> dict[str, Any]:
+        return self._cores.to_state()
+
+    @_core_state.setter
+    def _core_state(self, state: dict[str, Any]) -> None:
+        self._cores = Cores.from_state(state)
+
+    def _reach(self, eps: float, space: Space) -> Reach:
+        return Reach.of(eps, power_of(self.metric, self.p, self.metric_params), space)
+
+    def _curve(
+        self, source: Source, weights: Source | None, space: Space, density: Density
+    ) -> Array:
+        summary_bytes = 200 * CURVE_ROWS * min(density.min_samples, source.shape[0])
+        table = Table(source, weights, space, work=10**4, summary_bytes=summary_bytes, hold=False)
+        return k_distances(table, power_of(self.metric, self.p, self.metric_params), density)
+
+    def _hint(self, source: Source, weights: Source | None, space: Space, density: Density) -> None:
+        """Suggest an eps, when this one tells the rows apart so little."""
+        outcome, change = (
+            ("one cluster", "smaller") if self.n_clusters_ else ("only noise", "larger")
+        )
+        advice = f"a {change} eps"
+        if density.min_samples > source.shape[0] and not density.weighted:
+            advice = "a min_samples below the number of rows"
+        elif density.min_samples <= MOST_NEIGHBOURS:
+            with suppress(InputError):  # The fit is worth more than the hint.
+                better = knee(self._curve(source, weights, space, density))
+                if (better < self.eps_) == bool(self.n_clusters_):
+                    advice = f"eps={better:.3g}, which is what eps='auto' would choose"
+        warnings.warn(
+            f"DBSCAN found {outcome} with eps={self.eps_:g}. If you expected more, try {advice}.",
+            ResultWarning,
+            stacklevel=3,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy outlives this estimator's scratch space, so it takes the contents along.
+        state = dict(super().__getstate__())
+        if "_cores" in state:
+            state["_cores"] = Cores.from_state(dask.compute(self._core_state)[0])
+        for name in ("labels_", "core_sample_mask_"):
+            if isinstance(lazy := state.get(name), da.Array):
+                state[name] = da.from_array(lazy.compute(), lazy.chunks, name=False)
+        return state

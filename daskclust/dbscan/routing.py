@@ -1,0 +1,191 @@
+"""From input order to spatial blocks, and answers back into input order."""
+
+import operator
+import uuid
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import Task
+
+from ..data.scratch import MemoryScratch, Piece, Scratch
+from ..data.source import Source
+from ..engine import progress
+from ..engine.exchange import Exchange, open_scratch
+from ..engine.schedulers import Scheduler, current_scheduler, run_each
+from ..engine.shard import Shard
+from ..engine.survey import require_weight, survey
+from ..engine.table import Table
+from ..numeric.jit import Array
+from ..numeric.sampling import Sample
+from ..numeric.spaces import Space
+from ..numeric.walk import is_screened
+from .cells import Cells, choose_cells, locate, scatter, shell_of
+from .geometry import Density, Reach, record_dtype
+
+ANSWER = np.dtype([("label", np.int64), ("core", bool)])
+_ROUTED = "rows"
+_FEWEST_ROWS, _CACHED_ROWS, _SCREENED_ROWS = 2**12, 2**18, 2**12
+_SAMPLED_PER_CELL = 256
+
+
+class Layout(NamedTuple):
+    """Rows in scratch space, grouped in blocks."""
+
+    scheduler: Scheduler
+    scratch: Scratch
+    exchange: Exchange
+    starts: list[int]  # Each sender's first row, then the number of rows.
+    dtype: np.dtype[Any]
+    bounds: Array  # Each block's cell. A block that shares its cell has walls everywhere.
+    block_rows: int  # The size of a block, and of a batch of other blocks' rows.
+    task_bytes: int
+
+
+class Plan(NamedTuple):
+    """The sizes of a routing."""
+
+    dtype: np.dtype[Any]
+    n_cells: int
+    capacity: int  # The most rows in a block.
+    row_bytes: int  # A task's memory for each row of its block.
+
+
+def plan_blocks(table: Table, reach: Reach, weighted: bool) -> Plan:
+    """Choose blocks that fit the budget, and are small enough to share out and to stay in cache."""
+    scheduler, n, d = table.scheduler, table.n_rows, table.n_features
+    dtype = record_dtype(table.dtype, d, weighted)
+    # Records, a copy of the rows, panels and boxes, for the block, its queries and a batch.
+    row_bytes = 3 * (2 * dtype.itemsize + 14 * d) + 100
+    scheduler.budget.require(256 * row_bytes, "a block of rows", "use fewer features")
+    capacity = max(256, scheduler.budget.task_share(scheduler.threads) // row_bytes)
+    threads = scheduler.threads * scheduler.workers
+    if is_screened(reach.norm, d):
+        size = max(_SCREENED_ROWS, n // max(32, 4 * threads))
+    else:
+        size = min(max(_FEWEST_ROWS * 8 // d, n // (4 * threads)), max(_CACHED_ROWS, n // 256))
+    n_cells = -(-n // min(size, capacity * 3 // 4))
+    return Plan(dtype, n_cells, min(capacity, 2**24), row_bytes)
+
+
+def scratch_bytes(plan: Plan, n_rows: int, shell_share: float) -> int:
+    """The most scratch space in use at once: records, shells, states, and answers twice."""
+    shell = shell_share * (plan.dtype.itemsize + 32)
+    return int(n_rows * (plan.dtype.itemsize + shell + 8 + 2 * ANSWER.itemsize))
+
+
+def _route_shard(
+    shard: Shard, scratch: Scratch, cells: Cells, dtype: Any, density: Density
+) -> list[tuple[int, Array, float]]:
+    blocks = [(block, locate(block.rows, cells)) for block in shard.blocks()]
+    counts = np.sum(
+        [np.bincount(found, minlength=len(cells.bounds)) for _, found in blocks], axis=0
+    )
+    records, cursors = np.empty(counts.sum(), dtype), counts.cumsum() - counts
+    for (start, rows, weights, _), found in blocks:
+        places = np.empty(len(rows), np.int64)
+        scatter(rows, start, found, cursors, places, records["row"], records["id"])
+        if density.weighted:
+            records["units"][places] = density.units(weights)
+    first = blocks[0][0].start
+    scratch.write(Exchange.sent_name(_ROUTED, first), records)
+    return [(first, counts, max(block.weights.max() for block, _ in blocks))]
+
+
+def _chop(counts: Array, bounds: Array, capacity: int) -> tuple[Array, Array]:
+    """Divide cells that hold too many rows, by row number, into blocks that fit."""
+    lengths, walls = [], []
+    for column, box in zip(counts.T, bounds, strict=True):
+        total, ends = int(column.sum()), column.cumsum()
+        parts = -(-total // capacity)
+        for low, high in pairwise(np.linspace(0, total, parts + 1).astype(int)):
+            lengths.append(np.clip(ends, low, high) - np.clip(ends - column, low, high))
+            walls.append(box if parts == 1 else np.full_like(box, 0))
+    return np.stack(lengths, axis=1), np.array(walls)
+
+
+def _shell_share(sample: Sample, cells: Cells, reach: Reach, capacity: int) -> float:
+    found, weight = locate(sample.rows, cells), 0.0
+    for cell, bounds in enumerate(cells.bounds):
+        rows, weights = sample.take(np.flatnonzero(found == cell))
+        shared = weights.sum() > capacity
+        weight += weights.sum() if shared else weights[shell_of(rows, bounds, reach.radius)].sum()
+    return min(1.0, 0.01 + 1.1 * weight / max(sample.weights.sum(), 1))
+
+
+def route(
+    source: Source, weights: Source | None, space: Space, reach: Reach, density: Density
+) -> Layout:
+    """Read the input, and leave each row with the others of its block."""
+    scheduler = current_scheduler()
+    options: dict[str, Any] = {"work": 1500, "hold": False, "scheduler": scheduler}
+    table = Table(source, weights, space, whole_shards=True, **options)
+    plan = plan_blocks(table, reach, density.weighted)
+    sample = Sample(np.empty((0, table.n_features), table.dtype), np.empty(0))
+    if plan.n_cells > 1:
+        size = min(_SAMPLED_PER_CELL * plan.n_cells, table.affordable_rows)
+        sample = survey(Table(source, None, space, **options), size, 0).sample
+    cells = choose_cells(sample, plan.n_cells)
+    share = _shell_share(sample, cells, reach, plan.capacity)
+    scratch = open_scratch(scheduler, scratch_bytes(plan, table.n_rows, share))
+    with progress.stage("routing rows to blocks"):
+        send = partial(
+            _route_shard, scratch=scratch, cells=cells, dtype=plan.dtype, density=density
+        )
+        starts, counts, heaviest = zip(*table.reduce_shards(send, operator.add), strict=True)
+    require_weight(max(heaviest))
+    lengths, bounds = _chop(np.array(counts), cells.bounds, plan.capacity)
+    rows = int(lengths.sum(axis=0).max())
+    exchange = Exchange(_ROUTED, list(starts), lengths)
+    edges = [*starts, table.n_rows]
+    return Layout(
+        scheduler, scratch, exchange, edges, plan.dtype, bounds, rows, rows * plan.row_bytes
+    )
+
+
+def _restore_order(
+    scratch: Scratch, sent: Piece, dtype: Any, answers: list[Piece], start: int
+) -> None:
+    places, found = scratch.read([sent], dtype)["id"] - start, scratch.read(answers, ANSWER)
+    for field in ("label", "core"):
+        ordered = np.empty(len(places), ANSWER[field])
+        ordered[places] = found[field]
+        scratch.write(f"{field}-{start}", ordered)
+
+
+def return_answers(layout: Layout, lazy: bool) -> tuple[Any, Any]:
+    """The blocks' answers in input order: labels, and core flags."""
+    scratch, exchange, ranges = layout.scratch, layout.exchange, list(pairwise(layout.starts))
+    tasks = (
+        (scratch, (exchange.sent[i], 0, stop - start), layout.dtype, exchange.answers_for(i), start)
+        for i, (start, stop) in enumerate(ranges)
+    )
+    largest = max(stop - start for start, stop in ranges)
+    with progress.stage("putting labels in order"):
+        run_each(layout.scheduler, _restore_order, tasks, largest * (layout.dtype.itemsize + 40))
+    labels, core = (
+        _column(
+            scratch,
+            [(f"{field}-{start}", 0, stop - start) for start, stop in ranges],
+            ANSWER[field],
+            lazy,
+        )
+        for field in ("label", "core")
+    )
+    return labels, core
+
+
+def _column(scratch: Scratch, pieces: list[Piece], dtype: Any, lazy: bool) -> Any:
+    sizes = tuple(stop for _, _, stop in pieces)
+    if not lazy or isinstance(scratch, MemoryScratch):
+        values = scratch.read(pieces, dtype)
+        scratch.remove(name for name, _, _ in pieces)
+        return da.from_array(values, chunks=(sizes,), name=False) if lazy else values
+    # The tasks hold the scratch space, so it lives as long as any array made from this one.
+    name = f"dbscan-{uuid.uuid4().hex}"
+    graph = {
+        (name, i): Task((name, i), scratch.read, [piece], dtype) for i, piece in enumerate(pieces)
+    }
+    return da.Array(graph, name, (sizes,), meta=np.empty(0, dtype))

@@ -1,0 +1,67 @@
+"""Moving records between tasks through scratch space, and moving answers back."""
+
+import tempfile
+from functools import cached_property
+from typing import Any
+
+import dask.config
+import numpy as np
+
+from ..data.scratch import FolderScratch, MemoryScratch, Piece, Scratch
+from ..numeric.jit import Array
+from .schedulers import Scheduler, run_each
+
+
+def _touch(scratch: Scratch) -> None:
+    scratch.read([("probe", 0, 1)], np.uint8)
+
+
+def open_scratch(scheduler: Scheduler, needed: int) -> Scratch:
+    """Room for `needed` bytes that every task reaches: memory if it can be, else a folder."""
+    parent = dask.config.get("daskclust.scratch", None)
+    if not scheduler.remote and needed <= scheduler.budget.task_share(4):
+        return MemoryScratch()
+    options = dask.config.get("daskclust.scratch-options", None)
+    default = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+    scratch = FolderScratch(parent or default, needed, options)
+    scratch.write("probe", np.zeros(1, np.uint8))
+    run_each(scheduler, _touch, [(scratch,)] * scheduler.workers, 1)
+    return scratch
+
+
+class Exchange:
+    """Each sender wrote one array, grouped by receiver. `lengths` is (senders, receivers).
+
+    A receiver may write one answer for each record that it got, in the same order.
+    """
+
+    def __init__(self, name: str, senders: list[Any], lengths: Array) -> None:
+        self.lengths, self._name = lengths, name
+        self.sent = [self.sent_name(name, sender) for sender in senders]
+        self.answers = [f"{name}-answer-{receiver}" for receiver in range(lengths.shape[1])]
+
+    @staticmethod
+    def sent_name(name: str, sender: Any) -> str:
+        """Where a sender writes."""
+        return f"{name}-{sender}"
+
+    @cached_property
+    def _ends_in_sent(self) -> Array:
+        return self.lengths.cumsum(axis=1)
+
+    @cached_property
+    def _ends_in_answers(self) -> Array:
+        return self.lengths.cumsum(axis=0)
+
+    def received_by(self, receiver: int) -> list[Piece]:
+        """The pieces that make up a receiver's records."""
+        return _pieces(self.sent, self._ends_in_sent[:, receiver], self.lengths[:, receiver])
+
+    def answers_for(self, sender: int) -> list[Piece]:
+        """The pieces that answer a sender's records, in the order sent."""
+        return _pieces(self.answers, self._ends_in_answers[sender], self.lengths[sender])
+
+
+def _pieces(names: list[str], ends: Array, lengths: Array) -> list[Piece]:
+    ranges = zip(names, (ends - lengths).tolist(), ends.tolist(), strict=True)
+    return [piece for piece in ranges if piece[2] > piece[1]]

@@ -1,0 +1,1 @@
+"""A dendrogram over weighted k-means centroids."""

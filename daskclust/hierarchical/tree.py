@@ -1,0 +1,43 @@
+"""The tree over weighted leaves, and its cuts."""
+
+import numpy as np
+from scipy.cluster.hierarchy import maxdists
+
+from ..numeric.jit import Array
+from ..numeric.linkage import CENTROID, LINKAGES, WARD, agglomerate, as_matrix, flatten
+from ..numeric.norms import Norm
+from ..numeric.spaces import Space
+from .divisive import divide
+
+
+def build(
+    leaves: Array, weights: Array, linkage: str, strategy: str, p: float, space: Space
+) -> tuple[Array, Array]:
+    """SciPy's linkage matrix over embedded leaves, and the weight under each merge."""
+    kind, n_merges = LINKAGES[linkage], len(leaves) - 1
+    norm = Norm.of(p, float(np.ptp(leaves, axis=0).max()) or 1.0)
+    if strategy == "divisive":
+        pairs, heights = divide(leaves, weights)
+    else:
+        pairs, heights = agglomerate(leaves, weights, kind, norm, not space.on_sphere, n_merges)
+    if kind <= CENTROID:
+        heights = np.sqrt(heights * (2 if kind == WARD else 1))
+    elif space.on_sphere:
+        heights = space.distance(heights)
+    if kind != CENTROID:
+        heights = np.maximum.accumulate(heights)  # Rounding must not pass for an inversion.
+    return as_matrix(pairs, heights, weights)
+
+
+def merges_made(matrix: Array, n_clusters: int | None, threshold: float | None) -> Array:
+    """Flag the merges that a cut keeps: all but the last few, or those wholly below a height."""
+    if n_clusters is not None:
+        return np.arange(len(matrix)) <= len(matrix) - n_clusters
+    return np.asarray(maxdists(matrix) < threshold) if len(matrix) else np.zeros(0, bool)
+
+
+def cut_leaves(matrix: Array, leaves: Array, merged: Array) -> Array:
+    """Each leaf's cluster. Clusters are numbered by their lowest leaf, column by column."""
+    clusters = flatten(matrix, merged, len(leaves))
+    first = np.unique(clusters[np.lexsort(leaves.T[::-1])], return_index=True)[1]
+    return np.argsort(np.argsort(first)).astype(np.int32)[clusters]

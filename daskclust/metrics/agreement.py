@@ -1,0 +1,68 @@
+"""Comparing two labelings, from one contingency table. Every label counts, noise too."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.inputs import as_labels
+from ..engine import progress
+from ..engine.shard import Block
+from ..engine.table import Table
+from ..numeric.jit import Array
+from ..numeric.spaces import Embedded
+from ..parameters import require_choice
+from .blockwise import Tally, merge_tallies, tally
+
+_AVERAGES = {
+    "arithmetic": lambda a, b: (a + b) / 2,
+    "geometric": lambda a, b: np.sqrt(a * b),
+    "min": min,
+    "max": max,
+}
+
+
+def _tally_pairs(block: Block) -> Tally:
+    return tally(np.stack([block.rows, block.labels], dtype=np.int64))
+
+
+def _contingency(labels_true: Any, labels_pred: Any) -> tuple[Array, list[Array], list[Array]]:
+    """The cells' counts, both labelings' cluster sizes, and each cell's cluster in both."""
+    first = as_labels(labels_true, None, "labels_true")
+    second = as_labels(labels_pred, first.shape[0], "labels_pred")
+    with progress.stage("comparing labels"):
+        table = Table(first, None, Embedded(), labels=second, work=200, hold=False)
+        values, counts = table.reduce(_tally_pairs, merge_tallies)
+    clusters = [np.unique(column, return_inverse=True)[1] for column in values]
+    return counts, [np.bincount(cluster, counts).astype(np.int64) for cluster in clusters], clusters
+
+
+def _pairs(counts: Array) -> int:
+    # In Python's integers, since the squares can exceed 64 bits.
+    sizes, repeats = np.unique(counts, return_counts=True)
+    return sum(
+        n * (n - 1) // 2 * times for n, times in zip(sizes.tolist(), repeats.tolist(), strict=True)
+    )
+
+
+def adjusted_rand_score(labels_true: Any, labels_pred: Any) -> float:
+    """The share of pairs on which two labelings agree, adjusted so that chance gives 0."""
+    counts, (sizes_true, sizes_pred), _ = _contingency(labels_true, labels_pred)
+    both, true, pred, every = map(
+        _pairs, (counts, sizes_true, sizes_pred, counts.sum(keepdims=True))
+    )
+    if both == true == pred:
+        return 1.0
+    return 2 * (both * every - true * pred) / ((true + pred) * every - 2 * true * pred)
+
+
+def normalized_mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic"
+) -> float:
+    """Mutual information, over an average of the two labelings' entropies."""
+    average = _AVERAGES[require_choice("average_method", average_method, tuple(_AVERAGES))]
+    counts, sizes, clusters = _contingency(labels_true, labels_pred)
+    if min(map(len, sizes)) == 1:
+        return float(max(map(len, sizes)) == 1)
+    joint, (true, pred) = counts / counts.sum(), (size / counts.sum() for size in sizes)
+    information = np.sum(joint * np.log(joint / true[clusters[0]] / pred[clusters[1]]))
+    return float(max(information, 0) / average(*(-np.sum(p * np.log(p)) for p in (true, pred))))

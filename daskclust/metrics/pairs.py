@@ -1,0 +1,158 @@
+"""Measures over all pairs of rows, a slice of query rows at a time against all the others."""
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..data.scratch import Piece, Scratch
+from ..engine import progress
+from ..engine.exchange import open_scratch
+from ..engine.schedulers import run_each
+from ..engine.shard import Block, Shard
+from ..errors import InputError
+from ..numeric.distances import Points
+from ..numeric.jit import Array
+from ..numeric.sampling import draw_seed
+from ..parameters import check_random_state, generator_for, require_count
+from .blockwise import NEUTRAL, fold_by_cluster
+from .clustered import Clustered, Members
+from .pairwise import Distance
+
+T = TypeVar("T")
+
+PAIR_LIMIT = 250_000
+_QUERIES, _LINES = 256, 192  # A tile of distances that stays in cache.
+ALL, OWN, LATER = range(3)  # Which clusters a query is measured against.
+
+
+def within_limit(
+    data: Clustered, sample_size: int | None, random_state: Any, balanced: bool
+) -> Clustered:
+    """The rows themselves, or a sample if one is asked for."""
+    check_random_state(random_state)
+    size = (
+        data.n_rows
+        if sample_size is None
+        else min(require_count("sample_size", sample_size, 2), data.n_rows)
+    )
+    if size > PAIR_LIMIT:
+        raise InputError(
+            f"This measure compares all pairs of rows, and is limited to {PAIR_LIMIT:,} rows, "
+            f"not {size:,}. Pass a sample_size, such as 20000, for an estimate."
+        )
+    if size == data.n_rows:
+        return data
+    rows, clusters, _ = data.sample(size, draw_seed(generator_for(random_state)), balanced)
+    return Clustered(rows, clusters)
+
+
+class Folded(NamedTuple):
+    """For some query rows: their clusters, and each fold of their distances by cluster."""
+
+    clusters: Array
+    first: int  # The cluster of each fold's first line.
+    folds: list[Array]  # Each (clusters, queries).
+
+
+class _Job(NamedTuple):
+    scratch: Scratch
+    dtype: np.dtype[Any]
+    pieces: list[Piece]
+    distance: Distance
+    k: int
+    scope: int
+    folds: tuple[int, ...]
+
+
+def _identity(members: Members) -> Members:
+    return members
+
+
+def _store_sorted(
+    shard: Shard, members_of: Callable[[Block], Members], scratch: Scratch, dtype: Any
+) -> list[Piece]:
+    rows, clusters, numbers = map(
+        np.concatenate, zip(*map(members_of, shard.blocks()), strict=True)
+    )
+    if len(rows) == 0:
+        return []
+    order, records = np.argsort(clusters, kind="stable"), np.empty(len(rows), dtype)
+    records["row"], records["cluster"] = rows[order], clusters[order]
+    scratch.write(name := f"sorted-{numbers[0]}", records)
+    return [(name, 0, len(records))]
+
+
+def _fold_slices(job: _Job, own: Piece) -> Iterator[Folded]:
+    queries = job.scratch.read([own], job.dtype)
+    slices = []
+    for at in range(0, len(queries), _QUERIES):
+        clusters = queries["cluster"][at : at + _QUERIES].copy()
+        first, last = (
+            0 if job.scope == ALL else clusters[0],
+            clusters[-1] if job.scope == OWN else job.k - 1,
+        )
+        folds = [np.full((last + 1 - first, len(clusters)), NEUTRAL[fold]) for fold in job.folds]
+        slices.append(
+            (
+                own[1] + at,
+                Points(queries["row"][at : at + _QUERIES]),
+                Folded(clusters, first, folds),
+            )
+        )
+    for piece in job.pieces:
+        records = job.scratch.read([piece], job.dtype)
+        rows, clusters = np.ascontiguousarray(records["row"]), records["cluster"].copy()
+        for position, points, (_, first, folds) in slices:
+            # Rows are sorted by cluster, so those out of scope are never measured.
+            start, stop = np.searchsorted(clusters, [first, first + len(folds[0])]).tolist()
+            for at in range(start, stop, _LINES):
+                lines = slice(at, min(at + _LINES, stop))
+                distances = job.distance.between(rows[lines], points)
+                itself = at - position if piece[0] == own[0] else _QUERIES
+                for fold, out in zip(job.folds, folds, strict=True):
+                    fold_by_cluster(distances, clusters[lines] - first, fold, itself, out)
+    return (folded for _, _, folded in slices)
+
+
+def _summarise(job: _Job, own: Piece, summarise: Callable[[Folded], T]) -> list[T]:
+    return [summarise(folded) for folded in _fold_slices(job, own)]
+
+
+def over_pairs(
+    data: Clustered,
+    distance: Distance,
+    scope: int,
+    folds: tuple[int, ...],
+    summarise: Callable[[Folded], T],
+) -> list[T]:
+    """Fold each row's distances to the other rows by cluster, and summarise each slice."""
+    table = data.table(whole_shards=True)
+    scheduler, space = table.scheduler, distance.space
+    row = ("row", space.dtype(data.source.dtype), (space.width(data.d),))
+    dtype = np.dtype([("cluster", np.int32), row], align=True)
+    scratch = open_scratch(scheduler, data.n_rows * dtype.itemsize)
+    store = partial(
+        _store_sorted, members_of=data.on_members(_identity, space), scratch=scratch, dtype=dtype
+    )
+    pieces = table.reduce_shards(store, operator.add)
+    query_bytes = 8 * (data.k * len(folds) + 2 * data.d)
+    size = min(
+        data.n_rows // 32, scheduler.budget.task_share(scheduler.threads) // 2 // query_bytes
+    )
+    size = max(size // _QUERIES, 1) * _QUERIES if data.n_rows > 2048 else 2048
+    job = _Job(scratch, dtype, pieces, distance, data.k, scope, folds)
+    tasks = [
+        (job, (name, at, min(at + size, stop)), summarise)
+        for name, _, stop in pieces
+        for at in range(0, stop, size)
+    ]
+    task_bytes = size * query_bytes + 2 * max(stop for _, _, stop in pieces) * dtype.itemsize
+    with progress.stage("measuring all pairs"):
+        return [
+            summary
+            for found in run_each(scheduler, _summarise, tasks, task_bytes)
+            for summary in found
+        ]

@@ -1,0 +1,122 @@
+"""Distances between all pairs of rows."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from ..data.inputs import as_rows
+from ..data.source import DaskSource, Source
+from ..engine.metric_spaces import (
+    DISTANCES,
+    check_metric_params,
+    fit_whitening,
+    power_of,
+    space_for,
+)
+from ..engine.rowwise import map_rows
+from ..engine.schedulers import current_scheduler
+from ..engine.shard import embed
+from ..errors import InputError
+from ..numeric.distances import Points
+from ..numeric.jit import Array
+from ..numeric.norms import SQUARES, Norm
+from ..numeric.spaces import Space, result_dtype
+from ..parameters import require_choice
+
+METRICS = (*DISTANCES, "haversine", "geographic")
+_LAZY_SIDE = 2048
+
+
+class Distance(NamedTuple):
+    """A metric, as a space and the p of a norm in it."""
+
+    space: Space
+    p: float
+
+    @classmethod
+    def named(
+        cls, metric: str, p: Any, metric_params: Any, source: Source, labels: Source | None = None
+    ) -> "Distance":
+        """Check a metric's parameters, and fit it to the rows that are in clusters."""
+        require_choice("metric", metric, METRICS)
+        check_metric_params(metric, metric_params)
+        power = power_of(metric, p, metric_params)
+        if labels is not None and metric == "mahalanobis" and not metric_params:
+            rows = source.to_dask()
+            source = DaskSource(rows[labels.to_dask().rechunk(rows.chunks[:1]) >= 0])
+        space = space_for(metric, fit_whitening(metric, metric_params, source, None), precise=True)
+        space.width(source.shape[1])
+        return cls(space, power)
+
+    def between(self, rows: Array, points: Points) -> Array:
+        """Distances from embedded rows to embedded points."""
+        if Norm.of(self.p).kind != SQUARES:
+            return points.norms(rows, self.p)
+        if self.space.keeps_lengths:
+            return points.distances(rows)
+        return self.space.distance(points.squared_distances(rows))
+
+
+def _to_points(rows: Array, points: Points, distance: Distance, dtype: Any) -> Array:
+    return distance.between(rows, points).astype(dtype, copy=False)
+
+
+def _embedded(chunk: Array, space: Space, block_info: Any = None) -> Array:
+    return embed(space, chunk, block_info[0]["array-location"][0][0])
+
+
+def _between_chunks(rows: Array, others: Array, distance: Distance, dtype_: Any) -> Array:
+    return _to_points(rows, Points(others), distance, dtype_)
+
+
+def _lazily_embedded(source: Source, space: Space) -> da.Array:
+    rows = source.to_dask().rechunk({0: _LAZY_SIDE}, method="tasks")
+    chunks, meta = (
+        (rows.chunks[0], space.width(source.shape[1])),
+        np.empty((0, 0), space.dtype(source.dtype)),
+    )
+    return rows.map_blocks(_embedded, space=space, chunks=chunks, meta=meta)
+
+
+def pairwise_distances(
+    X: Any,
+    Y: Any = None,
+    metric: str = "euclidean",
+    *,
+    p: float | None = None,
+    metric_params: dict[str, Any] | None = None,
+) -> Any:
+    """The distance from each row of `X` to each row of `Y`, or of `X` itself.
+
+    The result is a lazy Dask array if either input is not in memory. Without a `VI`,
+    "mahalanobis" uses the covariance of both inputs together, as SciPy does.
+    """
+    first = as_rows(X)
+    second = first if Y is None else as_rows(Y)
+    if first.shape[1] != second.shape[1]:
+        raise InputError(
+            f"X has {first.shape[1]} features and Y has {second.shape[1]}. Give the same columns."
+        )
+    pooled = first
+    if Y is not None and metric == "mahalanobis" and not metric_params:
+        pooled = DaskSource(da.concatenate([first.to_dask(), second.to_dask()]))
+    distance = Distance.named(metric, p, metric_params, pooled)
+    dtype = np.promote_types(result_dtype(first.dtype), result_dtype(second.dtype))
+    if first.lazy or second.lazy:
+        rows, others = (_lazily_embedded(source, distance.space) for source in (first, second))
+        options = {"distance": distance, "dtype_": dtype, "meta": np.empty((0, 0), dtype)}
+        return da.blockwise(
+            _between_chunks, "ij", rows, "ik", others, "jk", concatenate=True, **options
+        )
+    current_scheduler().budget.require(
+        first.shape[0] * second.shape[0] * dtype.itemsize,
+        f"a distance matrix of {first.shape[0]:,} by {second.shape[0]:,}",
+        "pass a Dask array, to get the matrix lazily",
+    )
+    points = Points(embed(distance.space, second.parts([0, second.shape[0]], False)[1][0], 0))
+    measure = partial(_to_points, points=points, distance=distance, dtype=dtype)
+    return map_rows(
+        first, distance.space, measure, dtype, second.shape[0], 4 * np.prod(second.shape)
+    )

@@ -1,0 +1,74 @@
+"""Scores of a clustering from the rows alone. Rows with a negative label are left out."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..numeric.distances import Points
+from ..numeric.jit import Array
+from .blockwise import ADD
+from .clustered import Clustered
+from .pairs import ALL, Folded, over_pairs, within_limit
+from .pairwise import Distance
+
+
+def _silhouettes(folded: Folded, sizes: Array) -> Array:
+    (sums,), own = folded.folds, (folded.clusters, np.arange(len(folded.clusters)))
+    fellows = sizes[folded.clusters] - 1
+    inside = sums[own] / np.maximum(fellows, 1)
+    sums[own] = np.inf
+    outside = (sums / sizes[:, None]).min(axis=0)
+    larger = np.maximum(inside, outside)
+    return np.divide(
+        outside - inside, larger, out=np.zeros(len(larger)), where=(fellows > 0) & (larger > 0)
+    )
+
+
+def silhouette_score(
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    p: float | None = None,
+    metric_params: dict[str, Any] | None = None,
+    sample_size: int | None = None,
+    random_state: Any = None,
+) -> float:
+    """The mean of (b - a) / max(a, b), from -1 to 1.
+
+    a is a row's mean distance to its own cluster, and b that to the nearest other cluster.
+    It is exact, unless `sample_size` rows are drawn.
+    """
+    data = Clustered(X, labels)
+    data.require_several()
+    compared = within_limit(data, sample_size, random_state, balanced=False)
+    compared.require_several()
+    distance = Distance.named(metric, p, metric_params, data.source, data.labels)
+    values = over_pairs(
+        compared, distance, ALL, (ADD,), partial(_silhouettes, sizes=compared.sizes)
+    )
+    return math.fsum(np.concatenate(values).tolist()) / compared.n_rows
+
+
+def calinski_harabasz_score(X: Any, labels: Any) -> float:
+    """The variance between clusters over that within them. Higher is better."""
+    data = Clustered(X, labels)
+    data.require_several()
+    within = data.spreads()[0].sum()
+    centre = np.average(data.means, axis=0, weights=data.sizes)
+    between = np.sum(data.sizes * ((data.means - centre) ** 2).sum(axis=1))
+    return float(between * (data.n_rows - data.k) / (within * (data.k - 1))) if within else 1.0
+
+
+def davies_bouldin_score(X: Any, labels: Any) -> float:
+    """The mean over clusters of the worst ratio of two radii to their gap. Lower is better."""
+    data = Clustered(X, labels)
+    data.require_several()
+    radii, centres, worst = data.spreads()[1] / data.sizes, Points(data.means), []
+    for start in range(0, data.k, 64):
+        gaps = centres.distances(data.means[start : start + 64])
+        gaps[gaps == 0] = np.inf
+        worst.append(((radii[start : start + 64, None] + radii) / gaps).max(axis=1))
+    return float(np.concatenate(worst).mean())

@@ -1,0 +1,284 @@
+"""`GaussianMixture`, with scikit-learn's interface."""
+
+import operator
+import warnings
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from ..data.inputs import as_rows, as_weights
+from ..data.source import Source
+from ..engine import progress
+from ..engine.rowwise import map_rows
+from ..engine.schedulers import current_scheduler
+from ..engine.shard import Block
+from ..engine.survey import require_weight
+from ..engine.table import Table
+from ..errors import InputError
+from ..estimator import Estimator
+from ..numeric.blas import one_blas_thread
+from ..numeric.jit import Array
+from ..numeric.spaces import Space, result_dtype, working_dtype
+from ..parameters import (
+    check_random_state,
+    generator_for,
+    require_array,
+    require_choice,
+    require_count,
+    require_number,
+    require_rows,
+)
+from .em import evaluate_rows, precision_for
+from .families import FAMILIES, Family, Mixture
+from .fit import Given, Settings, fit_mixture
+
+INITS = ("kmeans", "k-means++", "random", "random_from_data")
+
+
+def _as_dtype(rows: Array, function: Any, dtype: Any) -> Any:
+    return function(rows).astype(dtype, copy=False)
+
+
+def _sum_log_densities(block: Block, function: Any) -> Array:
+    return np.array([np.einsum("i,i", function(block.rows), block.weights), block.weights.sum()])
+
+
+def _work(family: Family) -> int:
+    """Roughly the multiply-adds for one row."""
+    return family.n_parameters + family.k * (2 * family.d + 32)
+
+
+class GaussianMixture(DensityMixin, Estimator):
+    """A Gaussian mixture by map-reduce EM, for data of any size.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : {"full", "tied", "diag", "spherical"}
+    tol : float, default=1e-3
+        Stop when the mean log-likelihood changes by less.
+    reg_covar : float, default=1e-6
+        Added to every variance.
+    max_iter : int, default=100
+        The most iterations over all rows.
+    n_init : int, default=1
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}
+        "kmeans" also searches and converges on a sample, before EM on all rows.
+    weights_init, means_init, precisions_init : array, optional
+        Starting parameters. With any of them, EM on all rows begins at once.
+    random_state : int, RandomState or Generator, optional
+
+    Attributes
+    ----------
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarray of float64
+    cluster_weights_ : ndarray of shape (n_components,)
+        `weights_` times the number of rows, or their total weight.
+    labels_ : ndarray, or a lazy Dask array for input that is not in memory
+    converged_ : bool
+    n_iter_ : int
+    lower_bound_ : float
+        The mean log-likelihood before the last M step. `lower_bounds_` has each iteration's.
+    """
+
+    _saved = (
+        "weights_",
+        "means_",
+        "covariances_",
+        "precisions_",
+        "precisions_cholesky_",
+        "cluster_weights_",
+        "converged_",
+        "n_iter_",
+        "lower_bounds_",
+    )
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float = 1e-6,
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+
+    def check_params(self) -> None:
+        """Check all that can be checked without data."""
+        require_count("n_components", self.n_components)
+        require_choice("covariance_type", self.covariance_type, tuple(FAMILIES))
+        require_number("tol", self.tol)
+        require_number("reg_covar", self.reg_covar)
+        require_count("max_iter", self.max_iter, 0)
+        require_count("n_init", self.n_init)
+        require_choice("init_params", self.init_params, INITS)
+        check_random_state(self.random_state)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture to `X`: an array of any kind, a dataframe, or a path or URL."""
+        self.check_params()
+        source = as_rows(X)
+        weights = as_weights(sample_weight, source.shape[0])
+        require_rows(source, "n_components", self.n_components)
+        family = FAMILIES[self.covariance_type](int(self.n_components), source.shape[1])
+        with one_blas_thread():
+            settings = Settings(
+                family,
+                float(self.tol),
+                float(self.reg_covar),
+                int(self.max_iter),
+                int(self.n_init),
+                self.init_params,
+                self._given(family),
+            )
+            with progress.stage("reading"):
+                table = self._table(source, weights, family)
+            ascent, weight = fit_mixture(table, settings, generator_for(self.random_state))
+            self.precisions_ = family.precisions(ascent.mixture.factors)
+        del table
+
+        self._adopt_columns(X, source)
+        self.weights_, self.means_, self.covariances_, self.precisions_cholesky_ = ascent.mixture
+        self.cluster_weights_ = self.weights_ * weight
+        self.lower_bounds_ = [float(value) for value in ascent.history]
+        self.n_iter_, self.converged_ = len(ascent.history), ascent.converged
+        self.labels_ = self._per_row(source, "labels", np.int32)
+        if not self.converged_ and self.max_iter > 0:
+            warnings.warn(
+                f"Best performing initialization did not converge in {self.max_iter} iterations. "
+                "Raise max_iter or tol, or check for degenerate data.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    @property
+    def lower_bound_(self) -> float:
+        """The mean log-likelihood that the last iteration measured."""
+        return self.lower_bounds_[-1] if self.lower_bounds_ else -np.inf
+
+    def predict(self, X: Any) -> Any:
+        """Each row's most likely component."""
+        return self._per_row(self._new_rows(X), "labels", np.int32)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each component for each row."""
+        source = self._new_rows(X)
+        return self._per_row(
+            source, "probabilities", result_dtype(source.dtype), len(self.weights_)
+        )
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-density, in float64."""
+        return self._per_row(self._new_rows(X), "log_densities", np.float64)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-density of `X`."""
+        likelihood, weight = self._log_likelihood(X, sample_weight)
+        return likelihood / weight
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion on `X`. Lower is better."""
+        likelihood, weight = self._log_likelihood(X, sample_weight)
+        return float(-2 * likelihood + self._n_parameters() * np.log(weight))
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion on `X`. Lower is better."""
+        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows from the mixture. Return them, and their components, in component order."""
+        check_is_fitted(self)
+        rng, family, mixture = generator_for(self.random_state), self._family, self._mixture
+        counts = rng.multinomial(require_count("n_samples", n_samples), self.weights_)
+        rows = rng.standard_normal((n_samples, family.d))
+        for c, part in enumerate(np.split(rows, np.cumsum(counts)[:-1])):
+            part[:] = self.means_[c] + family.colour(mixture, c, part)
+        return rows, np.repeat(np.arange(family.k), counts)
+
+    def _given(self, family: Family) -> Given:
+        weights = means = covariances = factors = None
+        if self.weights_init is not None:
+            weights = require_array("weights_init", self.weights_init, (family.k,))
+            if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
+                raise InputError("weights_init must lie between 0 and 1, and sum to 1.")
+        if self.means_init is not None:
+            means = require_array("means_init", self.means_init, (family.k, family.d))
+        if self.precisions_init is not None:
+            precisions = require_array("precisions_init", self.precisions_init, family.shape)
+            covariances = family.invert(precisions)
+            if covariances is None:
+                raise InputError(
+                    "precisions_init must be symmetric and positive definite: the inverses of "
+                    f"{self.covariance_type} covariances."
+                )
+            factors = family.factorise(covariances, np.zeros((family.k, family.d)), 1e-300)
+        return Given(weights, means, covariances, factors)
+
+    def _table(self, source: Source, weights: Source | None, family: Family) -> Table:
+        # Parameters and their layout, summaries along a path of the merge tree, and a strip.
+        moments = int(np.prod(family.second_shape)) + 8 * family.k * family.d
+        summary_bytes = 80 * moments + 2048 * (family.k + family.d)
+        scheduler = current_scheduler()
+        scheduler.budget.require(
+            summary_bytes,
+            f"{family.k} {self.covariance_type} covariances of {family.d} features",
+            "use covariance_type='diag', or reduce the features by PCA",
+        )
+        return Table(
+            source, weights, work=_work(family), summary_bytes=summary_bytes, scheduler=scheduler
+        )
+
+    @property
+    def _family(self) -> Family:
+        return FAMILIES[self.covariance_type](*self.means_.shape)
+
+    @property
+    def _mixture(self) -> Mixture:
+        return Mixture(self.weights_, self.means_, self.covariances_, self.precisions_cholesky_)
+
+    def _n_parameters(self) -> int:
+        family = self._family
+        return family.n_parameters + family.k * family.d + family.k - 1
+
+    def _evaluator(self, source: Source, wanted: str) -> Any:
+        family, mixture = self._family, self._mixture
+        with one_blas_thread():
+            model = family.lay_out(
+                mixture, precision_for(working_dtype(source.dtype), family, mixture)
+            )
+        return partial(evaluate_rows, family=family, mixture=mixture, model=model, wanted=wanted)
+
+    def _per_row(self, source: Source, wanted: str, dtype: Any, width: int | None = None) -> Any:
+        function = partial(_as_dtype, function=self._evaluator(source, wanted), dtype=dtype)
+        return map_rows(source, Space(), function, dtype, width, _work(self._family))
+
+    def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        source = self._new_rows(X)
+        weights = as_weights(sample_weight, source.shape[0])
+        table = Table(source, weights, work=_work(self._family), hold=False)
+        total = partial(_sum_log_densities, function=self._evaluator(source, "log_densities"))
+        with progress.stage("scoring"):
+            likelihood, weight = table.reduce(total, operator.add)
+        require_weight(weight)
+        return float(likelihood), float(weight)
