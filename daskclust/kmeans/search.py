@@ -28,6 +28,23 @@ def _squares_to(block: Block, centres: Array) -> Array:
     return nearest_squares(block.rows, centres)
 
 
+def nudge(
+    centres: Array, sample: Sample, labels: Array, squares: Array, rng: np.random.Generator
+) -> Array:
+    """Move each centre a short way towards one of its rows, drawn by their error.
+
+    With many features, a centre on the row itself would attract no other row.
+    """
+    if len(labels) == 0:
+        return centres
+    scores = sample.weights * squares / rng.standard_exponential(len(squares))
+    top, towards = np.zeros(len(centres)), np.zeros(len(centres), np.intp)
+    np.maximum.at(top, labels, scores)
+    winners = np.flatnonzero(scores == top[labels])
+    towards[labels[winners]] = winners
+    return np.asarray(centres + 0.1 * (sample.rows[towards] - centres))
+
+
 class Search:
     """The search for k centres of one sample."""
 
@@ -116,14 +133,8 @@ class Search:
         return centres, assign(self.table, centres, Errors(), Labels(), Squares())
 
     def _splits(self, centres: Array, errors: Array, labels: Array, squares: Array) -> Array:
-        """New centres, each a short way from a centre of high error towards one of its rows."""
+        """New centres, each beside a centre of high error."""
         count = int(self.rng.integers(1, self.k // 4 + 3))
         chosen = largest(errors * self.rng.uniform(0.2, 1, len(errors)), count)
-        scores = self.sample.weights * squares / self.rng.standard_exponential(len(squares))
-        top, towards = np.zeros(len(centres)), np.zeros(len(centres), np.intp)
-        np.maximum.at(top, labels, scores)
-        winners = np.flatnonzero(scores == top[labels])
-        towards[labels[winners]] = winners
-        # With many features, a centre on the row itself would attract no other row.
-        extra = centres[chosen] + 0.1 * (self._rows(towards[chosen]) - centres[chosen])
+        extra = nudge(centres, self.sample, labels, squares, self.rng)[chosen]
         return settle(self.table, extra, extra)

@@ -16,6 +16,8 @@ from ..numeric.tiles import aligned_zeros, stage_columns
 from .densities import Gaussians, Strip, expect, new_strip, stage
 
 _BATCH_VECTORS = 15
+# By the dtype's size. A responsibility's own rounding error is larger than this.
+_NEGLIGIBLE = {4: 2.0**-20, 8: 2.0**-56}
 
 
 class Summary(NamedTuple):
@@ -87,23 +89,29 @@ def _add_squares(tile: Array, count: int, scale: float, first: Array, second: Ar
 
 
 @step
-def _pick_rows(shares: Array, batch: _Batch, count: int) -> int:
-    """Weigh one component's shares, and list the rows whose share is not negligible."""
+def _weigh_shares(shares: Array, batch: _Batch, count: int) -> tuple[Any, int]:
+    """Weigh one component's shares. Return the least that is not negligible, and count those."""
     real, lanes = shares.dtype.type, lanes_of(shares)
     top = splat(real(0))
     for at in range(0, count, lanes):
         weighted = load(shares, at) * load(batch.weights, at)
         store(shares, at, weighted)
         top = simd.maximum(weighted, top)
-    floor = -simd.least(splat(real(0)) - top) * batch.negligible
-    n_picked = 0
+    floor, n_kept = -simd.least(splat(real(0)) - top) * batch.negligible, 0
     for at in range(0, count if floor > 0 else 0, lanes):
+        n_kept += simd.count_bits(simd.failing(load(shares, at) < splat(floor)))
+    return floor, n_kept
+
+
+@step
+def _pick_rows(shares: Array, floor: Any, count: int, picks: Array) -> None:
+    n_picked = 0
+    for at in range(0, count, lanes_of(shares)):
         bits = simd.failing(load(shares, at) < splat(floor))
         while bits:
-            batch.picks[n_picked] = at + simd.lowest_bit(bits)
+            picks[n_picked] = at + simd.lowest_bit(bits)
             n_picked += 1
             bits &= bits - 1
-    return n_picked
 
 
 @step
@@ -145,8 +153,10 @@ def _maximise(rows: Array, strip: Strip, batch: _Batch, scale: float, out: Summa
     """Add a strip's rows to the moments of the components that they matter to."""
     size, d = batch.tile.shape[1], rows.shape[1]
     for c in range(len(strip.shares)):
-        n_picked = _pick_rows(strip.shares[c], batch, len(rows))
-        dense = n_picked * (16 if d < 4 else 2) > len(rows)
+        floor, n_picked = _weigh_shares(strip.shares[c], batch, len(rows))
+        dense = n_picked * (16 if d < 4 else 4) > len(rows)
+        if n_picked and not dense:
+            _pick_rows(strip.shares[c], floor, len(rows), batch.picks)
         total, second = len(rows) if dense else n_picked, out.second[c % len(out.second)]
         for start in range(0, total, size):
             count = min(size, total - start)
@@ -203,7 +213,7 @@ class Summariser:
         width = len(self._strip.numbers)
         self._batch = _Batch(
             about,
-            dtype.type(np.finfo(dtype).eps / 128),
+            dtype.type(_NEGLIGIBLE[dtype.itemsize]),
             aligned_zeros((width,), dtype),
             np.zeros(width + lanes, np.uint32),
             aligned_zeros((d + 3, _BATCH_VECTORS * lanes), dtype),

@@ -7,7 +7,7 @@ import numpy as np
 from ..numeric import simd
 from ..numeric.jit import Array, frozen, kernel, step
 from ..numeric.simd import VECTOR_BYTES, lanes_of, load, multiply_add, splat, store
-from ..numeric.tiles import TILE_HEIGHT, aligned_zeros, round_up, stage_columns
+from ..numeric.tiles import TILE_HEIGHT, aligned_zeros, fetch_row, round_up, stage_columns
 from ..numeric.vector_math import exp, log
 
 # A squared distance is capped here, well before it overflows its dtype.
@@ -106,16 +106,18 @@ def _add_scaled_square(x: Any, terms: Array, squares: Any) -> Any:
 
 @step
 def _diagonal_squares(tile: Array, terms: Array) -> Any:
-    """The squared lengths after a diagonal factor. Two sums, so that neither waits."""
-    d, lanes = len(terms), lanes_of(tile)
-    even = odd = splat(tile.dtype.type(0))
-    for pair in range(d // 2):
-        f = 2 * pair
-        even = _add_scaled_square(load(tile, f * lanes), terms[f], even)
-        odd = _add_scaled_square(load(tile, (f + 1) * lanes), terms[f + 1], odd)
-    if d % 2:
-        even = _add_scaled_square(load(tile, (d - 1) * lanes), terms[d - 1], even)
-    return even + odd
+    """The squared lengths after a diagonal factor. Four sums, so that none waits."""
+    d, lanes = terms.shape[0], lanes_of(tile)
+    s0 = s1 = s2 = s3 = splat(tile.dtype.type(0))
+    for quad in range(d // 4):
+        f = 4 * quad
+        s0 = _add_scaled_square(load(tile, f * lanes), terms[np.uint64(f)], s0)
+        s1 = _add_scaled_square(load(tile, (f + 1) * lanes), terms[np.uint64(f + 1)], s1)
+        s2 = _add_scaled_square(load(tile, (f + 2) * lanes), terms[np.uint64(f + 2)], s2)
+        s3 = _add_scaled_square(load(tile, (f + 3) * lanes), terms[np.uint64(f + 3)], s3)
+    for f in range(d - d % 4, d):
+        s0 = _add_scaled_square(load(tile, f * lanes), terms[f], s0)
+    return (s0 + s1) + (s2 + s3)
 
 
 @step
@@ -123,6 +125,8 @@ def stage(rows: Array, strip: Strip) -> int:
     """Put rows in the strip, and count the vectors that they fill."""
     lanes, one = lanes_of(strip.rows), strip.rows.dtype.type(1)
     for at in range(0, len(rows), lanes):
+        for ahead in range(at + lanes, min(at + 2 * lanes, len(rows)) if rows.shape[1] > 8 else 0):
+            fetch_row(rows, ahead)
         picks = strip.numbers[at : min(at + lanes, len(rows))]
         stage_columns(rows, picks, strip.zeros, one, strip.rows[at // lanes], 0)
     return -(-len(rows) // lanes)

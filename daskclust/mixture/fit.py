@@ -17,7 +17,7 @@ from .em import EM, Ascent
 from .families import Family, Mixture
 from .search import Search
 
-F = dict(floor=8192, per=256, perd=24, cmin=2, cmax=12, cr=1.0)
+_MOST_CYCLES = 4
 
 
 class Given(NamedTuple):
@@ -43,7 +43,7 @@ class Settings(NamedTuple):
 
 def _search_rows(table: Table, family: Family) -> int:
     """Enough rows to tell a better mixture from one that only fits the sample better."""
-    rows = max(F["floor"], F["per"] * family.k, 2 * F["perd"] * family.n_parameters // family.d)
+    rows = max(4096, 256 * family.k, 24 * family.n_parameters // family.d)
     return max(4 * family.k, min(rows, table.affordable_rows))
 
 
@@ -65,7 +65,10 @@ def _start(em: EM, found: Survey, settings: Settings, rng: np.random.Generator) 
     """A mixture for the sample, with the given parameters in place of its own."""
     table, k, sample = em.table, settings.family.k, found.sample
     wanted = _search_rows(table, settings.family)
-    few = sample if len(sample.rows) <= 1.5 * wanted else subsample(sample, wanted, draw_seed(rng))
+    spare = 3 if found.complete else 1.5
+    few = (
+        sample if len(sample.rows) <= spare * wanted else subsample(sample, wanted, draw_seed(rng))
+    )
     centres = _centres(table, few, settings, rng)
     given = {key: value for key, value in settings.given._asdict().items() if value is not None}
     if not given and settings.init_params == "kmeans" and not (found.complete and few is sample):
@@ -87,7 +90,7 @@ def _start(em: EM, found: Survey, settings: Settings, rng: np.random.Generator) 
     if given or settings.init_params != "kmeans" or settings.max_iter == 0:
         return mixture._replace(**given)
     ratio = (len(found.sample.rows) if found.complete else table.n_rows) / len(few.rows)
-    mixture = search.improve(mixture, round(min(F["cmax"], max(F["cmin"], F["cr"] * ratio))))
+    mixture = search.improve(mixture, min(_MOST_CYCLES, max(1, round(ratio / 8))))
     if found.complete:
         return mixture
     return (

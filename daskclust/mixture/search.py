@@ -7,15 +7,16 @@ likely components. The merges are Runnalls': those that lose the least likelihoo
 import numpy as np
 from scipy.special import xlogy
 
-from ..numeric.distances import Points
+from ..kmeans.search import nudge
+from ..numeric.distances import Points, own_squared_distances
 from ..numeric.jit import Array, frozen
-from ..numeric.nearest import nearest_labels, nearest_squares
 from ..numeric.sampling import Sample, largest
 from ..numeric.sums import add_rows, group_means, zero_sums
 from .em import EM, Ascent, evaluate_rows, precision_for
 from .families import CollapseError, Mixture
 
-K = dict(crowd=3, polish=8, neighbours=4, first=1.0, frac=3)
+_CROWDED_STEPS, _POLISHING_STEPS = 3, 8
+_MERGE_CANDIDATES = 4  # For each component, among those with the nearest means.
 
 
 class Search:
@@ -33,7 +34,7 @@ class Search:
         """In each cycle, split some components and merge as many. Keep what helps."""
         best = self._polish(mixture)
         for cycle in range(cycles if self.k > 1 else 0):
-            count = self.k if cycle == 0 else int(self.rng.integers(1, self.k // K["frac"] + 3))
+            count = self.k if cycle == 0 else int(self.rng.integers(1, self.k // 3 + 3))
             try:
                 trial = self._polish(self._shrink(self._split(best.mixture, count)))
             except CollapseError:
@@ -44,7 +45,7 @@ class Search:
         return best.mixture
 
     def _polish(self, mixture: Mixture) -> Ascent:
-        return self.em.ascend(mixture, K["polish"], self.tol)
+        return self.em.ascend(mixture, _POLISHING_STEPS, self.tol)
 
     def _labels(self, mixture: Mixture) -> Array:
         family, rows = self.em.family(len(mixture.weights)), self.sample.rows
@@ -52,37 +53,35 @@ class Search:
         return evaluate_rows(rows, family, mixture, model, "labels")
 
     def _split(self, mixture: Mixture, count: int) -> Mixture:
-        """Halve components, drawn by weight, by a few steps of 2-means."""
-        labels, k = self._labels(mixture), self.k
-        for c in largest(mixture.weights / self.rng.standard_exponential(k), count):
-            members = np.flatnonzero(labels == c)
-            # A half with too few rows would win by fitting them exactly.
-            if len(members) >= 2 * self._fewest_rows:
-                halves = self._halve(self.sample.take(members), mixture.means[c])
-                if self._fewest_rows <= halves.sum() <= len(members) - self._fewest_rows:
-                    labels[members[halves == 1]] = k
-                    k += 1
-        return self.from_labels(labels, k)
-
-    @property
-    def _fewest_rows(self) -> int:
-        family = self.em.family(self.k)
-        return 4 + 2 * family.n_parameters // (self.k * family.d)
-
-    def _halve(self, part: Sample, mean: Array) -> Array:
-        rows, weights = frozen(part.rows), frozen(part.weights)
-        errors = weights * nearest_squares(rows, mean[None])
-        towards = rows[(errors / self.rng.standard_exponential(len(rows))).argmax()] - mean
-        centres = np.array([mean, mean + 0.1 * towards])
+        """Halve components, drawn by weight, by a few steps of 2-means within each."""
+        k, labels = self.k, self._labels(mixture)
+        chosen = largest(mixture.weights / self.rng.standard_exponential(k), count)
+        members = np.flatnonzero(np.isin(labels, chosen))
+        (rows, weights), own = map(frozen, self.sample.take(members)), labels[members]
+        squares = own_squared_distances(rows, own, mixture.means)
+        nudged = nudge(mixture.means, Sample(rows, weights), own, squares, self.rng)
+        centres = np.concatenate([mixture.means, nudged])
         for _ in range(3):
+            halves = self._nearer_half(rows, own, centres)
             sums = zero_sums(*centres.shape)
-            add_rows(sums, nearest_labels(rows, centres), rows, weights)
+            add_rows(sums, halves, rows, weights)
             centres = group_means(sums, centres)
-        return nearest_labels(rows, centres)
+        halves = self._nearer_half(rows, own, centres)
+        # A half with too few rows would win by fitting them exactly.
+        family = self.em.family(k)
+        fewest = 4 + 2 * family.n_parameters // (k * family.d)
+        split = np.bincount(halves, minlength=2 * k).reshape(2, k).min(axis=0) >= fewest
+        names = np.r_[np.arange(k), np.where(split, k - 1 + split.cumsum(), np.arange(k))]
+        labels[members] = names[halves]
+        return self.from_labels(labels, k + int(split.sum()))
+
+    def _nearer_half(self, rows: Array, own: Array, centres: Array) -> Array:
+        first, second = (own_squared_distances(rows, own, half) for half in np.split(centres, 2))
+        return own + np.int32(self.k) * (second < first)
 
     def _shrink(self, mixture: Mixture) -> Mixture:
         """Merge the cheapest pairs, no component twice in a round, until k remain."""
-        mixture = self.em.ascend(mixture, K["crowd"], self.tol).mixture
+        mixture = self.em.ascend(mixture, _CROWDED_STEPS, self.tol).mixture
         while (m := len(mixture.weights)) > self.k:
             target, used = np.arange(m), np.zeros(m, bool)
             merges = m - self.k if m - self.k <= 2 else (m - self.k + 1) // 2
@@ -99,7 +98,7 @@ class Search:
         """Pairs of neighbouring components, the cheapest to merge first."""
         m, weights = len(mixture.weights), mixture.weights
         squares = Points(mixture.means).squared_distances(mixture.means)
-        near = np.argsort(squares, axis=1, kind="stable")[:, : K["neighbours"] + 1]
+        near = np.argsort(squares, axis=1, kind="stable")[:, : _MERGE_CANDIDATES + 1]
         linked = np.zeros((m, m), bool)
         linked[np.arange(m)[:, None], near] = True
         i, j = np.nonzero(np.triu(linked | linked.T, 1))

@@ -45,7 +45,8 @@ class _Clusters(NamedTuple):
     rows: Array  # Kept rows, then two of working space.
     row_times: Array  # How many merges each row has seen.
     free_rows: Array  # A stack, with its height first.
-    log: Array  # For each merge: the surviving slot, the freed slot, and the share of the second.
+    log: Array  # For each merge: the surviving slot, the freed one, and the last, which fills it.
+    shares: Array  # For each merge, the freed slot's share of the weight.
 
 
 @step
@@ -86,9 +87,12 @@ def _argmin(values: Array, count: int) -> int:
 
 
 @step
-def _combine(linkage: int, a: float, b: float, share: float) -> float:
-    """Lance and Williams: the distance to a union, from those to its parts."""
-    return max(a, b) if linkage == COMPLETE else a + share * (b - a)
+def _first_costs(state: _Clusters, point: int, count: int, row: Array) -> None:
+    """The costs from one of the panels' points to the first `count` of them."""
+    _measure(state.panels, point, count, state.norm, state.rooted, row)
+    own = splat(state.inverse_weights[point])
+    for at in range(0, count if state.linkage == WARD else 0, lanes_of(row)):
+        store(row, at, load(row, at) / (load(state.inverse_weights, at) + own))
 
 
 @step
@@ -96,23 +100,31 @@ def _fill_row(state: _Clusters, slot: int, time: int, spare: int) -> int:
     """Find the costs from one slot to all, after `time` merges. Return the row that has them."""
     n, number, since = len(state.leaves), state.row_of[slot], 0
     if state.linkage <= CENTROID:
-        row = state.rows[spare]
-        _measure(state.panels, slot, n - time, state.norm, False, row)
-        own = splat(state.inverse_weights[slot])
-        for at in range(0, n - time if state.linkage == WARD else 0, lanes_of(row)):
-            store(row, at, load(row, at) / (load(state.inverse_weights, at) + own))
+        _first_costs(state, slot, n - time, state.rows[spare])
         return spare
     if number < 0:
         number = spare
-        _measure(state.panels, state.leaves[slot], n, state.norm, state.rooted, state.rows[number])
+        _first_costs(state, state.leaves[slot], n, state.rows[number])
     else:
         since, state.row_times[number] = state.row_times[number], time
-    row = state.rows[number]
-    for merge in range(since, time):
-        kept, freed = np.uint64(state.log[merge, 0]), np.uint64(state.log[merge, 1])
-        row[kept] = _combine(state.linkage, row[kept], row[freed], state.log[merge, 2])
-        row[freed] = row[np.uint64(n - 1 - merge)]
+    row, log, shares = state.rows[number], state.log[since:time], state.shares[since:time]
+    for merge in range(len(log)):
+        # Lance and Williams: the distance to a union, from those to its parts.
+        a, b = row[log[merge, 0]], row[log[merge, 1]]
+        larger, mean = a if a > b else b, a + shares[merge] * (b - a)
+        row[log[merge, 0]] = larger if state.linkage == COMPLETE else mean
+        row[log[merge, 1]] = row[log[merge, 2]]
     return number
+
+
+@step
+def _offer(state: _Clusters, row: Array, count: int, partner: int) -> None:
+    """Make a partner that of each of the first slots to which it is the nearest so far."""
+    partners, costs = state.partners, state.costs
+    for slot in range(count):
+        nearer = row[slot] < costs[slot]
+        partners[slot] = partner if nearer else partners[slot]
+        costs[slot] = row[slot] if nearer else costs[slot]
 
 
 @step
@@ -122,7 +134,7 @@ def _find_partner(state: _Clusters, slot: int, time: int) -> int:
     row = state.rows[number]
     row[slot] = np.inf
     state.partners[slot] = partner = _argmin(row, len(state.leaves) - time)
-    state.costs[slot], row[slot] = row[partner], 0
+    state.costs[slot] = row[partner]
     return number
 
 
@@ -145,6 +157,7 @@ def _merge_rows(state: _Clusters, a: int, b: int, share: float, time: int) -> No
             stack[stack[0]] = number
     state.row_of[a] = target = stack[stack[0]]
     stack[0] -= 1
+    state.rows[first, a] = state.rows[second, b] = 0  # A search may have left infinity there.
     for at in range(0, len(state.leaves) - time, lanes_of(state.rows)):
         x, y = load(state.rows[first], at), load(state.rows[second], at)
         union = simd.maximum(x, y) if state.linkage == COMPLETE else x + splat(share) * (y - x)
@@ -155,8 +168,11 @@ def _merge_rows(state: _Clusters, a: int, b: int, share: float, time: int) -> No
 @kernel
 def _agglomerate(state: _Clusters, pairs: Array, costs: Array) -> None:
     n, partners, weights = len(state.leaves), state.partners, state.weights
-    for slot in range(n):
-        _find_partner(state, slot, 0)
+    for slot in range(1, n):
+        _first_costs(state, slot, slot, state.rows[-1])
+        _offer(state, state.rows[-1], slot, slot)
+        partners[slot] = _argmin(state.rows[-1], slot)
+        state.costs[slot] = state.rows[-1, partners[slot]]
     for time in range(len(pairs)):
         last = n - 1 - time
         cheapest = _argmin(state.costs, last + 1)
@@ -171,7 +187,8 @@ def _agglomerate(state: _Clusters, pairs: Array, costs: Array) -> None:
             state.costs[cheapest],
         )
         share = weights[b] / (weights[a] + weights[b]) if weights[b] > 0 else 0.0
-        state.log[time, 0], state.log[time, 1], state.log[time, 2] = a, b, share
+        state.log[time, 0], state.log[time, 1], state.log[time, 2] = a, b, last
+        state.shares[time] = share
         if state.linkage <= CENTROID:
             _move_point(state.panels, a, b, share)
             _move_point(state.panels, b, last, 1.0)
@@ -189,9 +206,7 @@ def _agglomerate(state: _Clusters, pairs: Array, costs: Array) -> None:
         if last > 1:
             row = state.rows[_find_partner(state, a, time + 1)]
             # Only with centroids can a union be nearer than both its parts were.
-            for slot in range(last if state.linkage == CENTROID else 0):
-                if row[slot] < state.costs[slot] and slot != a:
-                    partners[slot], state.costs[slot] = a, row[slot]
+            _offer(state, row, last if state.linkage == CENTROID else 0, a)
 
 
 @kernel
@@ -201,10 +216,7 @@ def _span(state: _Clusters, pairs: Array, costs: Array) -> None:
     for time in range(len(pairs)):
         last, joined = len(leaves) - 1 - time, leaves[newest]
         _measure(state.panels, newest, last + 1, state.norm, False, row)
-        for slot in range(last + 1):
-            nearer = row[slot] < state.costs[slot]
-            state.partners[slot] = joined if nearer else state.partners[slot]
-            state.costs[slot] = row[slot] if nearer else state.costs[slot]
+        _offer(state, row, last + 1, joined)
         _move_point(state.panels, newest, last, 1.0)
         leaves[newest], state.partners[newest] = leaves[last], state.partners[last]
         state.costs[newest] = state.costs[last]
@@ -239,19 +251,20 @@ def agglomerate(
     state = _Clusters(
         linkage,
         norm,
-        rooted and norm.kind == SQUARES,
+        rooted and norm.kind == SQUARES and linkage > CENTROID,
         # Centroids round less near the origin.
         as_panels(points - points[0] * (linkage <= CENTROID) + 0.0),
         weights.astype(np.float64),
         inverse_weights,
         np.arange(n),
-        np.zeros(n, np.int64),
+        np.zeros(n, np.int32),
         np.full(padded, np.inf),
         np.full(n, -1),
         aligned_zeros((kept + 2, padded), np.float64),  # Pages that are never used cost nothing.
         np.zeros(kept, np.int64),
         np.r_[kept, np.arange(kept)[::-1]],
-        np.zeros((n, 3)),
+        np.zeros((n, 3), np.uint32),
+        np.zeros(n),
     )
     pairs, costs = (
         np.zeros((n - 1 if linkage == SINGLE else n_merges, 2), np.int64),

@@ -349,9 +349,8 @@ def _settled_by_few(rows: Array, i: int, slot: int, screen: Screen, bounds: Boun
 
 @kernel
 def _relabel_narrow(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
-    sparse = 4 * len(queue) < 3 * len(rows) and rows.shape[1] > 4
     for start in range(0, len(queue), LANES):
-        if sparse:
+        if rows.shape[1] > 4:
             for i in queue[start + LANES : start + 2 * LANES]:
                 fetch_row(rows, i)
         _screen_narrow(rows, queue[start : start + LANES], screen, bounds)

@@ -50,7 +50,7 @@ def as_panels(points: Array) -> Array:
 @step
 def fetch_row(rows: Array, i: int) -> None:
     """Start fetching a row. The CPU follows a long one by itself once it has seen the start."""
-    d, line = rows.shape[1], 64 // rows.itemsize
+    d, line = rows.shape[1], 64 * lanes_of(rows) // VECTOR_BYTES
     for f in range(0, min(d, 16 * line), line):
         prefetch(rows, i * d + f)
 

@@ -94,9 +94,7 @@ def _within_error(case: Case, labels: np.ndarray) -> float:
 def whole_fit(run: Run) -> str:
     """A whole fit with 1,024 centroids, beside MiniBatchKMeans and SciPy's Ward."""
     sides: Any = {OURS: _our_fit, "MiniBatchKMeans and Ward": _minibatch_then_ward}
-    found = cases(
-        run, [(2_000_000, 3, 16, "float32"), (2_000_000, 16, 64, "float32")], {"pixels_retina": 32}
-    )
+    found = cases(run, [(2_000_000, 16, 64, "float32")], {})
     results = {case.name: race(run, case, sides, _within_error) for case in found}
 
     def excess(timings: Any) -> str:
