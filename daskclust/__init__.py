@@ -7,11 +7,12 @@ from .errors import InputError, ResultWarning
 
 if TYPE_CHECKING:
     from . import metrics
-    from .data.inputs import open_data
     from .dbscan.estimator import DBSCAN
     from .hierarchical.estimator import HierarchicalClustering
     from .kmeans.estimator import KMeans
     from .mixture.estimator import GaussianMixture
+    from .preprocessing import Preprocessor
+    from .readers.inputs import open_data
     from .storage import load, write_labels
 
 __version__ = "0.1.0"
@@ -21,6 +22,7 @@ __all__ = [
     "HierarchicalClustering",
     "InputError",
     "KMeans",
+    "Preprocessor",
     "ResultWarning",
     "load",
     "metrics",
@@ -34,8 +36,9 @@ _HOMES = {
     "GaussianMixture": ".mixture.estimator",
     "HierarchicalClustering": ".hierarchical.estimator",
     "KMeans": ".kmeans.estimator",
+    "Preprocessor": ".preprocessing",
     "load": ".storage",
-    "open_data": ".data.inputs",
+    "open_data": ".readers.inputs",
     "write_labels": ".storage",
 }
 

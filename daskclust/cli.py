@@ -1,5 +1,8 @@
 """The `daskclust` command. Heavy imports wait inside the commands, so that help is instant."""
 
+import json
+import os
+import signal
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,12 +19,20 @@ class _InputFault(click.ClickException):
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
-            try:
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: click.echo(
+                    f"Warning: {message}", err=True
+                )
                 return super().invoke(ctx)
-            except InputError as error:
-                raise _InputFault(str(error)) from error
+        except InputError as error:
+            raise _InputFault(str(error)) from error
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Run the same command again to resume.", err=True)
+            os._exit(1)  # All is tidied up, and a normal exit would wait for running tasks.
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,33 +41,90 @@ def main() -> None:
     """Cluster data larger than memory."""
 
 
-def _describe(summary: dict[str, Any], folder: str) -> str:
-    scores = ", ".join(
-        f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {str(value).lower()}"
+def _figure(name: str, value: Any, estimated: bool) -> str:
+    shown = f"{value:.6g}" if isinstance(value, float) else str(value).lower()
+    return f"{name} {shown}{' (estimate)' * estimated}"
+
+
+def _tell(summary: dict[str, Any], ran: bool, folder: str) -> None:
+    if not ran:
+        click.echo("This job is already done, and its input is unchanged.", err=True)
+    figures = [f"{summary[name]:,} {name}" for name in ("noise", "skipped") if summary[name]]
+    figures += [
+        _figure(name, value, name in summary["estimates"])
         for name, value in summary["scores"].items()
+    ]
+    click.echo(
+        f"{summary['algorithm']}: {summary['clusters']:,} clusters in {summary['rows']:,} rows of "
+        f"{summary['features']:,} features, in {sum(summary['timings'].values()):.1f} s."
     )
-    return (
-        f"{summary['job']['model']['algorithm']} found {summary['clusters']:,} clusters in "
-        f"{summary['rows']:,} rows of {summary['features']:,} features, "
-        f"in {sum(summary['timings'].values()):.1f} s: {scores}.\n"
-        f"Results are in {folder}: {', '.join(summary['files'])}, summary.json"
-    )
+    if sweep := summary["sweep"]:
+        figures.append(f"best {sweep['measure']} of {sweep['parameter']} in {sweep['values']}")
+    if figures:
+        click.echo(", ".join(figures))
+    click.echo(f"Results are in {folder}: {', '.join(summary['files'])}, summary.json")
+
+
+_job_file = click.argument("job_file", type=click.Path(path_type=Path))
+_settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Set a key, such as cluster.workers=4.",
+)
+_overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace the result that is in the output folder."
+)
 
 
 @main.command()
-@click.argument("job_file", type=click.Path(path_type=Path))
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a job key.")
-@click.option("--overwrite", is_flag=True, help="Replace the result that is in the output folder.")
+@_job_file
+@_settings
+@_overwrite
 def run(job_file: Path, settings: tuple[str, ...], overwrite: bool) -> None:
-    """Run the job in JOB_FILE."""
+    """Run the job in JOB_FILE, or resume it."""
     from .jobs.jobfile import read_job
     from .jobs.run import run_job
 
     job = read_job(job_file, settings)
-    summary, ran = run_job(job, overwrite)
-    if not ran:
-        click.echo("This job is already done, and its input is unchanged.", err=True)
-    click.echo(_describe(summary, job.output.path))
+    _tell(*run_job(job, overwrite), job.output.path)
+
+
+@main.command()
+@_job_file
+@_settings
+def check(job_file: Path, settings: tuple[str, ...]) -> None:
+    """Validate a job, its input and its cluster, and print the plan."""
+    from .jobs.check import check_job
+    from .jobs.jobfile import read_job
+
+    click.echo("\n".join(check_job(read_job(job_file, settings))))
+
+
+@main.command()
+@click.argument("model")
+@click.argument("source", metavar="INPUT")
+@click.argument("output")
+@_settings
+@_overwrite
+def predict(
+    model: str, source: str, output: str, settings: tuple[str, ...], overwrite: bool
+) -> None:
+    """Label INPUT with a saved MODEL and its preprocessing, into the folder OUTPUT."""
+    from .jobs.jobfile import read_prediction
+    from .jobs.run import run_prediction
+
+    task = read_prediction(source, output, settings)
+    _tell(*run_prediction(model, task, overwrite), task.output.path)
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of job files, for editors."""
+    from .jobs.schema import Job
+
+    click.echo(json.dumps(Job.model_json_schema(), indent=2))
 
 
 @main.command(context_settings={"show_default": True})

@@ -11,3 +11,7 @@ class InputTypeError(InputError, TypeError):
 
 class ResultWarning(UserWarning):
     """A result is correct, but is probably not what the user was after."""
+
+
+class PassingError(InputError):
+    """A fault that may pass, such as a full disk. A job keeps its checkpoint."""

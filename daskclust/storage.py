@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 import zarr
 
-from .data.inputs import as_labels
 from .data.locations import public_name
 from .data.models import read_model
 from .data.stores import mark, plan_write, replacing
@@ -17,6 +16,7 @@ from .estimator import Estimator
 from .hierarchical.estimator import HierarchicalClustering
 from .kmeans.estimator import KMeans
 from .mixture.estimator import GaussianMixture
+from .readers.inputs import as_labels
 
 ESTIMATORS: dict[str, type[Estimator]] = {
     kind.__name__: kind for kind in (KMeans, GaussianMixture, DBSCAN, HierarchicalClustering)

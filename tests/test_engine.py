@@ -10,9 +10,9 @@ import pytest
 from helpers import blobs, column, stored
 
 import daskclust as dc
-from daskclust.data.inputs import as_rows
 from daskclust.engine import progress, schedulers
 from daskclust.engine.table import Table
+from daskclust.readers.inputs import as_rows
 
 
 def outcome(X, **options):

@@ -84,6 +84,8 @@ def test_another_result_is_kept_unless_overwritten(folder):
     command("run", job, "--set", "model.n_clusters=2", "--set", "output.model=false", "--overwrite")
     assert {p.name for p in (folder / "out").iterdir()} == {
         "notes.txt",
+        "clusters.csv",
+        "report.html",
         "result.zarr",
         "summary.json",
     }
@@ -97,7 +99,7 @@ def test_changed_input_is_another_job(folder):
     assert "other input" in refused("run", job)
 
 
-@pytest.mark.parametrize("name", ["summary.json", "model.zarr/mine.txt"])
+@pytest.mark.parametrize("name", ["summary.json", "model.zarr/mine.txt", "clusters.csv"])
 def test_overwrite_spares_foreign_files(folder, name):
     (folder / "out" / name).parent.mkdir(parents=True)
     (folder / "out" / name).write_text("{}")
@@ -107,7 +109,7 @@ def test_overwrite_spares_foreign_files(folder, name):
     assert snapshot(folder) == before
 
 
-@pytest.mark.parametrize("survived", range(1, 7))
+@pytest.mark.parametrize("survived", range(1, 11))
 def test_publishing_that_was_cut_short_is_finished(folder, monkeypatch, survived):
     job = write_job(folder)
     command("run", job)

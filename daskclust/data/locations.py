@@ -7,6 +7,8 @@ from typing import Any
 
 import fsspec
 
+from ..errors import InputError
+
 _CHANGE_MARKERS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
 
 
@@ -24,22 +26,43 @@ def absolute(path: str | os.PathLike[str]) -> str:
 def public_name(path: str | os.PathLike[str]) -> str:
     """A location without the credentials that a URL can carry, fit for messages and records."""
     name = os.fspath(path)
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", name) if is_url(name) else name
-
-
-def exists(location: str, storage_options: dict[str, Any]) -> bool:
-    """Whether anything is stored here."""
-    files, path = fsspec.core.url_to_fs(location, **storage_options)
-    return bool(files.exists(path))
-
-
-def fingerprint(location: str, storage_options: dict[str, Any]) -> str:
-    """A digest of the names, sizes and times of the files here, which any write changes."""
-    files, path = fsspec.core.url_to_fs(
-        location if is_url(location) else os.path.realpath(location), **storage_options
+    return (
+        re.sub(r"\?.*=.*", "", re.sub(r"(?<=://).*:.*@|(?<=://)[^/]*@", "", name))
+        if is_url(name)
+        else name
     )
+
+
+def without_secrets(text: str) -> str:
+    """Some library's message, with each URL in it made public."""
+    return re.sub(r"\w+://[^\s'\"]+", lambda url: public_name(url[0]), text)
+
+
+def file_system(location: str, storage_options: dict[str, Any] | None) -> tuple[Any, str]:
+    """The fsspec file system of a path or URL, and the path within it."""
+    try:
+        files, path = fsspec.core.url_to_fs(
+            location, **(storage_options or {} if is_url(location) else {})
+        )
+    except (ImportError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot open {public_name(location)}: {without_secrets(str(error))}"
+        ) from error
+    return files, path
+
+
+def fingerprint(locations: list[str], storage_options: dict[str, Any] | None) -> str:
+    """A digest of the names, sizes and times of the files here, which any write changes."""
     digest = hashlib.sha256()
-    for name, details in sorted(files.find(path, detail=True).items()):
-        facts = [name.removeprefix(path), *(details.get(key) for key in _CHANGE_MARKERS)]
-        digest.update(repr(facts).encode())
+    for location in locations:
+        files, path = file_system(
+            location if is_url(location) else os.path.realpath(location), storage_options
+        )
+        found = files.find(path, detail=True) or {path: files.info(path)}
+        for name, details in sorted(found.items()):
+            facts = [
+                name.removeprefix(path.rpartition("/")[0]),
+                *(details.get(key) for key in _CHANGE_MARKERS),
+            ]
+            digest.update(repr(facts).encode())
     return digest.hexdigest()

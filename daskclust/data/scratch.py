@@ -10,20 +10,22 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import fsspec
 import numpy as np
 from dask.utils import format_bytes
 
-from ..errors import InputError
+from ..errors import InputError, PassingError
 from ..numeric.jit import Array
-from .locations import absolute, is_url, public_name
+from .locations import absolute, file_system, is_url, public_name
+from .retries import retried
 
 Piece = tuple[str, int, int]  # A name, and a range of its records.
 SETTING = "cluster.scratch (daskclust.scratch in Dask's config)"
 
 
 class Scratch(ABC):
-    """Its contents go when the object that made it goes."""
+    """Its contents go when the object that made it goes, unless it is `lasting`."""
+
+    lasting = False
 
     @abstractmethod
     def write(self, name: str, records: Array) -> None:
@@ -66,6 +68,14 @@ class MemoryScratch(Scratch):
             self._arrays.pop(name, None)
 
 
+def _read_local(paths: list[str], starts: list[int], targets: Sequence[Array]) -> None:
+    for path, start, target in zip(paths, starts, targets, strict=True):
+        with open(path, "rb") as file:
+            file.seek(start)
+            if file.readinto(target.data) != len(target):
+                raise FileNotFoundError(f"{path} is cut short")
+
+
 def _remove_folder(files: Any, folder: str, owner: int) -> None:
     if os.getpid() == owner:  # Not in a forked child.
         with suppress(OSError):
@@ -75,30 +85,35 @@ def _remove_folder(files: Any, folder: str, owner: int) -> None:
 class FolderScratch(Scratch):
     """A folder of its own, under a path or URL. Copies on workers do not own it."""
 
-    def __init__(self, parent: str, needed: int, storage_options: dict[str, Any] | None = None):
+    def __init__(
+        self, parent: str, needed: int, storage_options: dict[str, Any] | None, lasting: str | None
+    ) -> None:
+        """`lasting` names a folder that someone else removes, and that may already be in use."""
         self.name, self._local = public_name(parent), not is_url(parent := absolute(parent))
-        try:
-            self._files, path = fsspec.core.url_to_fs(parent, **(storage_options or {}))
-            self._folder = f"{path.rstrip('/')}/daskclust-{uuid.uuid4().hex}"
-            if self._local:
-                os.makedirs(self._folder, mode=0o700)
-        except (OSError, ImportError, ValueError) as error:
-            raise self._unusable(error) from error
-        self.close = weakref.finalize(self, _remove_folder, self._files, self._folder, os.getpid())
-        if self._local and needed > (free := shutil.disk_usage(self._folder).free):
-            self.close()
-            raise InputError(
-                f"This needs about {format_bytes(needed)} of scratch space, but {self.name} has "
-                f"{format_bytes(free)} free. Free some, or point {SETTING} elsewhere."
-            )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key != "close"}
+        self._files, path = file_system(parent, storage_options)
+        self._folder = f"{path.rstrip('/')}/{lasting or f'daskclust-{uuid.uuid4().hex}'}"
+        self.lasting = lasting is not None
+        if self._local:
+            try:
+                os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            except OSError as error:
+                raise self._unusable(error) from error
+            needed -= sum(entry.stat().st_size for entry in os.scandir(self._folder))
+            if needed > (free := shutil.disk_usage(self._folder).free):
+                with suppress(OSError):
+                    os.rmdir(self._folder)
+                raise PassingError(
+                    f"This needs about {format_bytes(needed)} of scratch space, but {self.name} "
+                    "has "
+                    f"{format_bytes(free)} free. Free some, or point {SETTING} elsewhere."
+                )
+        if not self.lasting:
+            weakref.finalize(self, _remove_folder, self._files, self._folder, os.getpid())
 
     def _unusable(self, error: Exception) -> InputError:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         cause = "is full" if full else f"cannot be used ({type(error).__name__})"
-        return InputError(
+        return (InputError if isinstance(error, FileNotFoundError) else PassingError)(
             f"The scratch space {self.name} {cause}. Set {SETTING} to a path or URL that has "
             "room, and that this process and every worker can reach."
         )
@@ -117,23 +132,25 @@ class FolderScratch(Scratch):
             raise self._unusable(error) from error
 
     def _fill(self, pieces: Sequence[Piece], targets: Sequence[Array], size: int) -> None:
-        paths = [f"{self._folder}/{name}" for name, _, _ in pieces]
-        starts, stops = ([piece[end] * size for piece in pieces] for end in (1, 2))
+        paths, starts = (
+            [f"{self._folder}/{name}" for name, _, _ in pieces],
+            [p[1] * size for p in pieces],
+        )
         try:
-            if not self._local:
-                parts = self._files.cat_ranges(paths, starts, stops) if paths else []
-                for target, part in zip(targets, parts, strict=True):
-                    if isinstance(part, Exception):
-                        raise part
-                    target[:] = np.frombuffer(part, np.uint8)
-                return
-            for path, start, target in zip(paths, starts, targets, strict=True):
-                with open(path, "rb") as file:
-                    file.seek(start)
-                    if file.readinto(target.data) != len(target):
-                        raise OSError(f"{path} is cut short")
+            retried(
+                lambda: (_read_local if self._local else self._read_remote)(paths, starts, targets)
+            )
         except OSError as error:
             raise self._unusable(error) from error
+
+    def _read_remote(self, paths: list[str], starts: list[int], targets: Sequence[Array]) -> None:
+        stops = [start + len(target) for start, target in zip(starts, targets, strict=True)]
+        for target, part in zip(
+            targets, self._files.cat_ranges(paths, starts, stops) if paths else [], strict=True
+        ):
+            if isinstance(part, Exception):
+                raise part
+            target[:] = np.frombuffer(part, np.uint8)
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:

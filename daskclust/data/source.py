@@ -1,31 +1,26 @@
 """Arrays of any kind, as ranges of rows that a task can read."""
 
 import mmap
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, TypeAlias, TypeGuard
+from typing import Any, TypeAlias, TypeGuard
 
 import dask.array as da
+import fsspec
 import numpy as np
 from dask.core import flatten
-from dask.task_spec import TaskRef
+from dask.task_spec import Task, TaskRef
 
+from ..errors import InputError
 from ..numeric.jit import Array
+from .locations import public_name
+from .retries import retried
+from .skips import Skips
 
 Graph: TypeAlias = dict[Any, Any]
 LAZY_CHUNK_BYTES = 2**24
-
-
-class Reader(Protocol):
-    """Reads rows on demand, on whichever worker it is sent to."""
-
-    def read(self, start: int, stop: int) -> Array:
-        """Read a range of rows."""
-
-    def place_of(self, row: int) -> str:
-        """Say where a row is stored, for an error message."""
 
 
 class Source(ABC):
@@ -35,6 +30,9 @@ class Source(ABC):
     streams = True  # Whether a task can read its rows a block at a time.
     in_memory = False  # Whether its parts are views, which cost no memory.
     chunk_rows = 1  # The fewest rows that can be read at once.
+    upstream_bytes = 0  # What making one chunk takes, beside the chunk.
+    names: list[str] | None = None  # Of the features.
+    skips: "Skips | None" = None  # The rows of the user's input that are left out of this one.
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype = shape, np.dtype(dtype)
@@ -51,29 +49,84 @@ class Source(ABC):
 
     @abstractmethod
     def parts(self, edges: Sequence[int], remote: bool) -> tuple[Graph, list[Any]]:
-        """For each range, a task's argument: its rows, a `Reader`, or a key of the graph."""
+        """For each range, a task's argument: its rows, a `ReadSource`, or a key of the graph."""
 
     @abstractmethod
-    def to_dask(self) -> da.Array:
-        """The array, with chunks of whole rows."""
+    def to_dask(self, edges: Sequence[int] | None = None) -> da.Array:
+        """The array, with chunks of whole rows, which end at the edges if those are given."""
+
+    def _chunks(self, edges: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+        return tuple(np.diff(edges).tolist()) or (0,), *((length,) for length in self.shape[1:])
+
+    def spread(self, values: Any) -> Any:
+        """Give results with one entry a row an entry for each skipped row too."""
+        return values if self.skips is None else self.skips.spread(values)
 
 
-@dataclass(frozen=True)
-class _MappedFile:
-    """A memmap by name, since pickling one would copy the file into the graph."""
+class ReadSource(Source):
+    """Reads rows on demand, on whichever worker it is sent to."""
 
-    filename: str
-    dtype: Any
-    offset: int
-    shape: tuple[int, ...]
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        super().__init__(shape, dtype)
+        self._token = uuid.uuid4().hex
 
+    @abstractmethod
     def read(self, start: int, stop: int) -> Array:
-        return np.array(
-            np.memmap(self.filename, self.dtype, "r", self.offset, self.shape)[start:stop]
+        """Read a range of rows."""
+
+    @abstractmethod
+    def place_of(self, row: int) -> str:
+        """Say where a row is stored, for an error message."""
+
+    def parts(self, edges: Sequence[int], remote: bool) -> tuple[Graph, list[Any]]:
+        return {}, [self] * (len(edges) - 1)
+
+    def to_dask(self, edges: Sequence[int] | None = None) -> da.Array:
+        rows = min(LAZY_CHUNK_BYTES // max(self.row_bytes, 1), max(self.shape[0] // 8, 2**12))
+        edges = edges or self.edges(rows)
+        # Equal names let several results share one read.
+        name, rest = f"read-{self._token}-{hash(tuple(edges))}", (0,) * (len(self.shape) - 1)
+        ranges = list(pairwise(edges)) or [(0, 0)]
+        graph = {
+            (name, i, *rest): Task((name, i, *rest), self.read, *span)
+            for i, span in enumerate(ranges)
+        }
+        return da.Array(
+            graph, name, self._chunks(edges), meta=np.empty((0,) * len(self.shape), self.dtype)
         )
 
+
+class FileSource(ReadSource):
+    """An array's bytes in a local or remote file."""
+
+    def __init__(
+        self, file: Any, offset: int, shape: tuple[int, ...], dtype: Any, fortran: bool = False
+    ) -> None:
+        """`file` is an fsspec `OpenFile`."""
+        super().__init__(shape, dtype)
+        self._file, self._offset, self._fortran = file, offset, fortran and len(shape) > 1
+
+    def read(self, start: int, stop: int) -> Array:
+        if not self._fortran:
+            return self._values(start * self.row_bytes, (stop - start) * self.row_bytes).reshape(
+                -1, *self.shape[1:]
+            )
+        size, n = self.dtype.itemsize, self.shape[0]
+        columns = [
+            self._values((c * n + start) * size, (stop - start) * size)
+            for c in range(self.row_bytes // size)
+        ]
+        return np.reshape(columns, (*self.shape[:0:-1], -1)).T
+
+    def _values(self, at: int, size: int) -> Array:
+        at += self._offset
+        raw = retried(lambda: self._file.fs.cat_file(self._file.path, start=at, end=at + size))
+        if len(raw) != size:
+            raise InputError(f"{self.place_of(0)} is cut short. Copy or write it again.")
+        return np.frombuffer(raw, self.dtype)
+
     def place_of(self, row: int) -> str:
-        return self.filename
+        return public_name(self._file.path)
 
 
 def _is_whole_file(array: Array) -> TypeGuard["np.memmap[Any, Any]"]:
@@ -102,12 +155,16 @@ class ArraySource(Source):
     def parts(self, edges: Sequence[int], remote: bool) -> tuple[Graph, list[Any]]:
         array = self.array
         if remote and _is_whole_file(array):
-            file = _MappedFile(str(array.filename), array.dtype, array.offset, array.shape)
+            # By name, since pickling a memmap would copy the file into the graph.
+            file = FileSource(
+                fsspec.open(str(array.filename)), array.offset, array.shape, array.dtype
+            )
             return {}, [file] * (len(edges) - 1)
         return {}, [np.asarray(array[start:stop]) for start, stop in pairwise(edges)]
 
-    def to_dask(self) -> da.Array:
-        return da.from_array(self.array, chunks=("auto", *self.shape[1:]), name=False)
+    def to_dask(self, edges: Sequence[int] | None = None) -> da.Array:
+        chunks = self._chunks(edges or self.edges(max(1, LAZY_CHUNK_BYTES // self.row_bytes)))
+        return da.from_array(self.array, chunks, name=False)
 
 
 class DaskSource(Source):
@@ -134,12 +191,11 @@ class DaskSource(Source):
         return [*edges, end] if end > edges[-1] else edges
 
     def parts(self, edges: Sequence[int], remote: bool) -> tuple[Graph, list[Any]]:
-        array = self.array.rechunk(
-            (tuple(np.diff(edges).tolist()), *self.shape[1:]), method="tasks"
-        )
+        array = self.to_dask(edges)
         keys = list(flatten(array.__dask_keys__()))
         graph = array.__dask_optimize__(array.__dask_graph__(), keys)
         return dict(graph), [TaskRef(key) for key in keys]
 
-    def to_dask(self) -> da.Array:
-        return self.array.rechunk(dict.fromkeys(range(1, self.array.ndim), -1))
+    def to_dask(self, edges: Sequence[int] | None = None) -> da.Array:
+        whole_rows = dict.fromkeys(range(1, self.array.ndim), -1)
+        return self.array.rechunk(self._chunks(edges) if edges else whole_rows, method="tasks")

@@ -16,10 +16,10 @@ import zarr
 from ..errors import InputError
 from ..numeric.jit import Array
 from .locations import absolute, is_url, public_name
+from .skips import SKIPPED
 
 MARK = "daskclust"  # The attribute that says what we stored, and that we did.
-SKIPPED = -2
-_CHUNK_BYTES = 4 * 2**20
+_CHUNK_BYTES = 2**20
 
 
 def kind_of(location: str | os.PathLike[str]) -> str | None:
@@ -80,6 +80,7 @@ def plan_write(
     zarr_format: Literal[2, 3] = 3,
     chunk_rows: int | None = None,
     compressors: Any = "auto",
+    attributes: dict[str, Any] | None = None,
 ) -> da.Array:
     """Create an array, and return the lazy work that fills it."""
     n_rows, *rest = values.shape
@@ -87,7 +88,7 @@ def plan_write(
         # A multiple of the values' own chunks, so that each is written by the task that has it.
         own = max(1, *values.chunks[0])
         wanted = min(_CHUNK_BYTES // (values.itemsize * int(np.prod(rest))), n_rows // 8)
-        chunk_rows = own * max(1, wanted // own) if own < 16 * _CHUNK_BYTES else _CHUNK_BYTES
+        chunk_rows = own * max(1, wanted // own) if own < 2**24 else 2**22
     target = zarr.create_array(
         location,
         name=name,
@@ -98,7 +99,7 @@ def plan_write(
         compressors=compressors,
         zarr_format=zarr_format,
         dimension_names=dimensions if zarr_format == 3 else None,
-        attributes={"_ARRAY_DIMENSIONS": list(dimensions)} if zarr_format == 2 else None,
+        attributes={"_ARRAY_DIMENSIONS": list(dimensions)} if zarr_format == 2 else attributes,
     )
     return values.rechunk(target.chunks, method="tasks").map_blocks(
         _write_block,

@@ -9,7 +9,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from ..data.scratch import Piece, Scratch
-from ..data.source import Reader
+from ..data.source import ReadSource
 from ..engine import progress
 from ..engine.schedulers import run_each
 from ..numeric.jit import Array
@@ -44,7 +44,7 @@ class _InScratch(NamedTuple):
 
 
 class _Stored(NamedTuple):
-    columns: tuple[Reader | Array, ...]
+    columns: tuple[ReadSource | Array, ...]
     start: int
     stop: int
 

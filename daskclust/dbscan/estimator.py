@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import dask
@@ -9,8 +10,8 @@ import dask.array as da
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from ..data.inputs import as_rows, as_weights
 from ..data.source import Source
+from ..engine import checkpoint
 from ..engine.metric_spaces import (
     DISTANCES,
     check_metric_params,
@@ -24,11 +25,12 @@ from ..estimator import Estimator
 from ..numeric.jit import Array
 from ..numeric.spaces import Space
 from ..parameters import require_choice, require_count
+from ..readers.inputs import as_rows, as_weights
 from .cores import Cores, label_rows
 from .fit import cluster_blocks
 from .geometry import Density, Reach
 from .knee import CURVE_ROWS, MOST_NEIGHBOURS, k_distances, knee
-from .routing import return_answers, route
+from .routing import plan_blocks, return_answers, route, scratch_bytes
 
 METRICS = (*DISTANCES, "haversine", "geographic")
 
@@ -104,20 +106,27 @@ class DBSCAN(ClusterMixin, Estimator):
         whitening = fit_whitening(self.metric, self.metric_params, source, weights)
         space = space_for(self.metric, whitening, precise=True)
         density = Density(min(int(self.min_samples), 2**52), weights is not None)
-        curve = self._curve(source, weights, space, density) if self.eps == "auto" else None
+        measure = partial(self._curve, source, weights, space, density)
+        curve = checkpoint.remember("curve", measure) if self.eps == "auto" else None
         eps = float(self.eps) if curve is None else knee(curve)
         reach = self._reach(eps, space)
-        layout = route(source, weights, space, reach, density)
+        layout = route(source, weights, space, reach, density, "fit")
         found, n_clusters = cluster_blocks(layout, reach, density)
         labels, core_mask = return_answers(layout, source.lazy)
 
-        self._adopt_columns(X, source)
+        self._adopt_columns(source)
         self._whitening, self._cores = whitening, Cores.of_fit(layout, found)
         self.eps_, self.k_distances_, self.n_clusters_ = eps, curve, n_clusters
-        self.labels_, self.core_sample_mask_ = labels, core_mask
+        self.labels_, self.core_sample_mask_ = source.spread(labels), source.spread(core_mask)
         if n_clusters < 2 and curve is None and source.shape[0] > 1:
             self._hint(source, weights, space, density)
         return self
+
+    def plan(self, source: Source, weights: Source | None) -> tuple[Table, int]:
+        space = space_for(self.metric, None, precise=True)
+        table = Table(source, weights, space, hold=False, whole_shards=True)
+        blocks = plan_blocks(table, self._reach(1.0, space), weights is not None)
+        return table, scratch_bytes(blocks, table.n_rows, 0)
 
     @property
     def core_sample_indices_(self) -> Any:
@@ -132,8 +141,10 @@ class DBSCAN(ClusterMixin, Estimator):
         source = self._new_rows(X)
         space = space_for(self.metric, self._whitening, precise=True)
         reach = self._reach(self.eps_, space)
-        layout = route(source, None, space, reach, Density(1, False))
-        return label_rows(layout, self._cores, reach, source.lazy)
+        if source.shape[0] == 0:  # Every row was skipped.
+            return source.spread(np.empty(0, np.int64))
+        layout = route(source, None, space, reach, Density(1, False), "predict")
+        return source.spread(label_rows(layout, self._cores, reach, source.lazy))
 
     @property
     def _core_state(self) -> dict[str, Any]:

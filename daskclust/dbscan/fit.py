@@ -1,12 +1,14 @@
 """The order of steps in a DBSCAN fit. Each step is one task for each block."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.scratch import Piece, Scratch
 from ..engine import progress
+from ..engine.exchange import remember_in
 from ..engine.schedulers import run_each
 from ..numeric.jit import Array
 from ..numeric.norms import bounding_box
@@ -178,7 +180,8 @@ def cluster_blocks(layout: Layout, reach: Reach, density: Density) -> tuple[list
     ) -> list[Any]:
         with progress.stage(stage):
             tasks = ((context, *arguments(block)) for block in blocks)
-            return run_each(layout.scheduler, function, tasks, layout.task_bytes)
+            run = partial(run_each, layout.scheduler, function, tasks, layout.task_bytes)
+            return remember_in(layout.scratch, function.__name__, run)
 
     shells = each(
         "exchanging halos", _publish_shell, lambda b: (b, exchange.received_by(b), layout.bounds[b])
@@ -199,7 +202,9 @@ def cluster_blocks(layout: Layout, reach: Reach, density: Density) -> tuple[list
     )
     share = layout.scheduler.budget.task_share(layout.scheduler.threads)
     merge = Merge(layout.scheduler, layout.scratch, pending, max(share, layout.task_bytes))
-    numbers, n_clusters = merge.number_clusters(layout.starts[-1])
+    numbers, n_clusters = remember_in(
+        layout.scratch, "merge", partial(merge.number_clusters, layout.starts[-1])
+    )
     sizes = exchange.lengths.sum(axis=0).tolist()
     each("labelling", _answer, lambda b: (shells[b], sizes[b], numbers[b], exchange.answers[b]))
     layout.scratch.remove({name for name, _, _ in numbers})

@@ -11,7 +11,7 @@ from ..engine.table import Table
 from ..numeric.jit import Array
 from ..numeric.neighbours import Nearest, Searcher
 from ..numeric.norms import SQUARES, Norm
-from ..numeric.sampling import uniforms
+from ..numeric.sampling import by_weight
 from .geometry import Density
 
 CURVE_ROWS = 1000
@@ -36,10 +36,8 @@ def k_distances(table: Table, p: float, density: Density) -> Array:
     """For rows drawn by weight, the least eps that would make each core, in rising order."""
     found = survey(table, CURVE_ROWS, 0)
     rows, weights = found.sample
-    # Evenly spaced in cumulative weight, so that a heavy row counts as its copies would.
-    marks = (np.arange(CURVE_ROWS) + uniforms(0, 0, CURVE_ROWS)) * weights.sum() / CURVE_ROWS
-    drawn, copies = np.unique(np.searchsorted(weights.cumsum(), marks), return_counts=True)
-    queries = rows[np.minimum(drawn, len(rows) - 1)]
+    drawn, copies = np.unique(by_weight(weights, CURVE_ROWS), return_counts=True)
+    queries = rows[drawn]
     norm = Norm.of(p, float(np.sqrt(found.moments.scatter.max() / found.moments.weight)) or 1.0)
     k = density.min_samples
     if density.weighted:

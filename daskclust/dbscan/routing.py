@@ -12,8 +12,8 @@ from dask.task_spec import Task
 
 from ..data.scratch import MemoryScratch, Piece, Scratch
 from ..data.source import Source
-from ..engine import progress
-from ..engine.exchange import Exchange, open_scratch
+from ..engine import checkpoint, progress
+from ..engine.exchange import Exchange, open_scratch, remember_in
 from ..engine.schedulers import Scheduler, current_scheduler, run_each
 from ..engine.shard import Shard
 from ..engine.survey import require_weight, survey
@@ -116,29 +116,41 @@ def _shell_share(sample: Sample, cells: Cells, reach: Reach, capacity: int) -> f
 
 
 def route(
-    source: Source, weights: Source | None, space: Space, reach: Reach, density: Density
+    source: Source,
+    weights: Source | None,
+    space: Space,
+    reach: Reach,
+    density: Density,
+    purpose: str,
 ) -> Layout:
     """Read the input, and leave each row with the others of its block."""
     scheduler = current_scheduler()
     options: dict[str, Any] = {"work": 1500, "hold": False, "scheduler": scheduler}
     table = Table(source, weights, space, whole_shards=True, **options)
     plan = plan_blocks(table, reach, density.weighted)
-    sample = Sample(np.empty((0, table.n_features), table.dtype), np.empty(0))
-    if plan.n_cells > 1:
-        size = min(_SAMPLED_PER_CELL * plan.n_cells, table.affordable_rows)
-        sample = survey(Table(source, None, space, **options), size, 0).sample
-    cells = choose_cells(sample, plan.n_cells)
-    share = _shell_share(sample, cells, reach, plan.capacity)
-    scratch = open_scratch(scheduler, scratch_bytes(plan, table.n_rows, share))
-    with progress.stage("routing rows to blocks"):
-        send = partial(
+
+    def choose() -> tuple[Cells, float]:
+        sample = Sample(np.empty((0, table.n_features), table.dtype), np.empty(0))
+        if plan.n_cells > 1:
+            size = min(_SAMPLED_PER_CELL * plan.n_cells, table.affordable_rows)
+            sample = survey(Table(source, None, space, **options), size, 0).sample
+        cells = choose_cells(sample, plan.n_cells)
+        return cells, _shell_share(sample, cells, reach, plan.capacity)
+
+    cells, share = checkpoint.remember("cells", choose)
+    scratch = open_scratch(scheduler, scratch_bytes(plan, table.n_rows, share), purpose)
+
+    def send() -> tuple[list[int], Array, Array]:
+        task = partial(
             _route_shard, scratch=scratch, cells=cells, dtype=plan.dtype, density=density
         )
-        starts, counts, heaviest = zip(*table.reduce_shards(send, operator.add), strict=True)
-    require_weight(max(heaviest))
-    lengths, bounds = _chop(np.array(counts), cells.bounds, plan.capacity)
-    rows = int(lengths.sum(axis=0).max())
-    exchange = Exchange(_ROUTED, list(starts), lengths)
+        starts, counts, heaviest = zip(*table.reduce_shards(task, operator.add), strict=True)
+        require_weight(max(heaviest))
+        return list(starts), *_chop(np.array(counts), cells.bounds, plan.capacity)
+
+    with progress.stage("routing rows to blocks"):
+        starts, lengths, bounds = remember_in(scratch, "routes", send)
+    rows, exchange = int(lengths.sum(axis=0).max()), Exchange(_ROUTED, starts, lengths)
     edges = [*starts, table.n_rows]
     return Layout(
         scheduler, scratch, exchange, edges, plan.dtype, bounds, rows, rows * plan.row_bytes
@@ -164,7 +176,10 @@ def return_answers(layout: Layout, lazy: bool) -> tuple[Any, Any]:
     )
     largest = max(stop - start for start, stop in ranges)
     with progress.stage("putting labels in order"):
-        run_each(layout.scheduler, _restore_order, tasks, largest * (layout.dtype.itemsize + 40))
+        size = largest * (layout.dtype.itemsize + 40)
+        remember_in(
+            scratch, "order", partial(run_each, layout.scheduler, _restore_order, tasks, size)
+        )
     labels, core = (
         _column(
             scratch,

@@ -2,25 +2,53 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 import dask.config
+from dask.utils import format_time
 
 from ..data.locations import public_name
-from ..errors import InputError
+from ..errors import InputError, PassingError
+from . import progress
 
 _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -> Iterator[None]:
+def _explained(client: Any) -> Iterator[Any]:
+    """Turn the loss of the scheduler, or of worker after worker, into one message."""
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield client
+    except KilledWorker as error:
+        raise PassingError(
+            "Several workers in a row died on the same task, which usually means too little "
+            "memory. Give workers more, or set a lower memory_limit, and run the job again."
+        ) from error
+    except Exception as error:
+        lost = isinstance(error, CancelledError | CommClosedError) or client.status != "running"
+        if not lost or isinstance(error, InputError):
+            raise
+        raise PassingError(
+            "The Dask scheduler stopped, or cannot be reached. Once it runs, run the job again to "
+            "resume."
+        ) from error
+
+
+@contextmanager
+def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -> Iterator[Any]:
     """Run the block's work on new worker processes, which listen on loopback only."""
     from distributed import Client, LocalCluster
 
     # Dask has workers hand freed memory back at once, which makes every block fault it in anew.
-    reuse_memory = {"MALLOC_TRIM_THRESHOLD_": None}
+    setting = "distributed.nanny.pre-spawn-environ"
     with (
-        dask.config.set({"distributed.nanny.pre-spawn-environ": reuse_memory}),
+        dask.config.set({setting: dask.config.get(setting) | {"MALLOC_TRIM_THRESHOLD_": None}}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
@@ -29,22 +57,68 @@ def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -
             dashboard_address="127.0.0.1:0",  # Else it binds every interface, whatever `host` is.
             silence_logs=logging.CRITICAL,  # A task's error reaches the caller anyway.
         ) as cluster,
-        Client(cluster),
+        Client(cluster) as client,
+        _explained(client),
     ):
-        yield
+        yield client
+
+
+def _connect(address: str | None, scheduler_file: str | None, tls: dict[str, str] | None) -> Any:
+    from distributed import Client, Security
+
+    where = public_name(address or f"the address in {scheduler_file}")
+    for path in (scheduler_file, *(tls or {}).values()):
+        if path and not Path(path).is_file():
+            raise InputError(
+                f"{path} does not exist. Check the `cluster` section, and that the scheduler has "
+                "started."
+            )
+    try:
+        security = tls and Security(
+            tls_ca_file=tls["ca_file"],
+            tls_client_cert=tls["cert"],
+            tls_client_key=tls["key"],
+            require_encryption=True,
+        )
+        return Client(
+            address, scheduler_file=scheduler_file, security=security, timeout=_CONNECT_SECONDS
+        )
+    except Exception as error:  # Sockets, TLS and address parsing each have errors of their own.
+        secure = tls or where.startswith("tls://")
+        advice = "the certificates in cluster.tls, " * bool(secure)
+        raise PassingError(
+            f"No Dask scheduler accepts a connection at {where} ({type(error).__name__}). "
+            f"Check the address, {advice}and that the scheduler is running."
+        ) from error
 
 
 @contextmanager
-def remote_cluster(address: str) -> Iterator[None]:
-    """Run the block's work on the workers of a running scheduler."""
-    from distributed import Client
+def remote_cluster(
+    address: str | None, scheduler_file: str | None, tls: dict[str, str] | None, wait: float
+) -> Iterator[Any]:
+    """Run the block's work on the workers of a running scheduler, once it has one."""
+    import distributed
 
+    logging.getLogger(distributed.__name__).setLevel(logging.CRITICAL)  # We report its errors.
+    client = _connect(address, scheduler_file, tls)
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {public_name(address)}. "
-            "Check cluster.address, and that the scheduler is running."
-        ) from error
-    with client:
-        yield
+        with _explained(client):
+            if not client.nthreads():
+                progress.note(
+                    f"The cluster has no workers yet. Waiting up to {format_time(wait)} for one."
+                )
+                _wait_for_a_worker(client, wait)
+            yield client
+    finally:
+        with suppress(Exception):  # The scheduler may be gone.
+            client.close(timeout=2)
+
+
+def _wait_for_a_worker(client: Any, wait: float) -> None:
+    # An adaptive cluster starts workers only for tasks that are waiting.
+    try:
+        client.submit(int, pure=False).result(timeout=max(wait, 0.01))
+    except TimeoutError:
+        raise PassingError(
+            f"No worker joined within {format_time(wait)}. Start one, or raise cluster.wait."
+        ) from None

@@ -1,32 +1,50 @@
 """Moving records between tasks through scratch space, and moving answers back."""
 
 import tempfile
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.config
 import numpy as np
 
 from ..data.scratch import FolderScratch, MemoryScratch, Piece, Scratch
 from ..numeric.jit import Array
+from . import checkpoint
 from .schedulers import Scheduler, run_each
+
+T = TypeVar("T")
+_WORTH_KEEPING = 2**24  # Less is made again in a moment.
 
 
 def _touch(scratch: Scratch) -> None:
     scratch.read([("probe", 0, 1)], np.uint8)
 
 
-def open_scratch(scheduler: Scheduler, needed: int) -> Scratch:
-    """Room for `needed` bytes that every task reaches: memory if it can be, else a folder."""
-    parent = dask.config.get("daskclust.scratch", None)
-    if not scheduler.remote and needed <= scheduler.budget.task_share(4):
+def open_scratch(
+    scheduler: Scheduler, needed: int, purpose: str | None = None, in_memory: int | None = None
+) -> Scratch:
+    """Room for `needed` bytes that every task reaches: memory if it can be, else a folder.
+
+    Within a job, room with a `purpose` belongs to the checkpoint, and outlasts an interruption.
+    """
+    lasting = checkpoint.scratch_name(purpose) if purpose else None
+    most = scheduler.budget.task_share(4) if in_memory is None else in_memory
+    if not scheduler.remote and needed <= most and not (lasting and needed > _WORTH_KEEPING):
         return MemoryScratch()
-    options = dask.config.get("daskclust.scratch-options", None)
     default = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-    scratch = FolderScratch(parent or default, needed, options)
+    parent = dask.config.get("daskclust.scratch", None) or default
+    scratch = FolderScratch(
+        parent, needed, dask.config.get("daskclust.scratch-options", None), lasting
+    )
     scratch.write("probe", np.zeros(1, np.uint8))
     run_each(scheduler, _touch, [(scratch,)] * scheduler.workers, 1)
     return scratch
+
+
+def remember_in(scratch: Scratch, name: str, compute: Callable[[], T]) -> T:
+    """Checkpoint a step that fills scratch space, if that space lasts."""
+    return checkpoint.remember(name, compute) if scratch.lasting else compute()
 
 
 class Exchange:

@@ -1,5 +1,6 @@
 """From a metric's name to its space, measuring the data where the metric needs that."""
 
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..data.source import Source
 from ..errors import InputError
 from ..numeric.jit import Array
 from ..numeric.spaces import Globe, Space, Sphere, Whitened
+from . import checkpoint
 from .survey import measure_scatter
 from .table import Table
 
@@ -39,7 +41,7 @@ def fit_whitening(
         space = Whitened.given(metric_params["VI"], np.zeros(d))
     else:
         table = Table(source, weights, work=d * d, summary_bytes=48 * d * d, hold=False)
-        space = Whitened.of_data(measure_scatter(table))
+        space = Whitened.of_data(checkpoint.remember("covariance", partial(measure_scatter, table)))
     return np.vstack([space.mean, space.factor])
 
 

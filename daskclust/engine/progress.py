@@ -84,3 +84,8 @@ def expect_decay(done: int, most: int, first: float, latest: float, target: floa
     if math.inf > first > latest > target > 0:
         left = min(left, 1 + done * math.log(latest / target) / math.log(first / latest))
     expect(left)
+
+
+def note(text: str) -> None:
+    """Tell the user of a choice that was made for them."""
+    print(f"daskclust: {text}", file=sys.stderr, flush=True)

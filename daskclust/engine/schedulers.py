@@ -137,6 +137,12 @@ def current_scheduler() -> Scheduler:
     return Threads()
 
 
+def in_this_process() -> Any:
+    """A context for work on a sample, which stays on local threads even if there is a client."""
+    serial = dask.config.get("scheduler", None) in _ONE_THREAD
+    return dask.config.set({} if serial else {"scheduler": "threads"})
+
+
 @functools.cache
 def _gate(slots: int) -> threading.Semaphore:
     return threading.Semaphore(slots)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..data.source import Reader
+from ..data.source import ReadSource
 from ..errors import InputError
 from ..numeric.jit import Array, frozen
 from ..numeric.spaces import LARGEST_VALUE, BadRowError, Space
@@ -30,7 +30,7 @@ def fold(items: Iterator[T], count: int, merge: Callable[[T, T], T]) -> T:
     return merge(fold(items, count // 2, merge), fold(items, count - count // 2, merge))
 
 
-def embed(space: Space, rows: Array, start: int | Array, reader: Reader | None = None) -> Array:
+def embed(space: Space, rows: Array, start: int | Array, reader: ReadSource | None = None) -> Array:
     """Embed rows, and name a bad one by its number: counted from `start`, or looked up there."""
     if np.ma.is_masked(rows):
         rows = np.ma.filled(rows.astype(np.promote_types(rows.dtype, np.float32)), np.nan)
@@ -39,7 +39,9 @@ def embed(space: Space, rows: Array, start: int | Array, reader: Reader | None =
     except BadRowError as error:
         row = int(start[error.row]) if isinstance(start, np.ndarray) else start + error.row
         place = f" (in {reader.place_of(row)})" if reader is not None else ""
-        raise InputError(f"Row {row}{place} {error.problem}") from None
+        raise InputError(
+            f"Row {row}{place} {error.explain(reader.names if reader else None)}"
+        ) from None
 
 
 def checked_weights(weights: Array, start: int) -> Array:

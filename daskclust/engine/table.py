@@ -95,8 +95,9 @@ class Table:
         block_bytes = min(block_bytes, _LARGEST_BLOCK, self.budget.planned // 32)
         self._edges = source.edges(max(1, block_bytes // self.row_bytes))
         self._cuts = self._cut_into_shards()
-        self._task_bytes = self._measure_task(whole_shards)
-        self._slots = self.budget.slots(self._task_bytes, self.scheduler.threads)
+        self.task_bytes = self._measure_task(whole_shards)
+        self._slots = self.budget.slots(self.task_bytes, self.scheduler.threads)
+        self.n_blocks, self.n_shards = len(self._edges) - 1, len(self._cuts) - 1
         self._lay_out(hold)
 
     def of_sample(self, sample: Sample) -> "Table":
@@ -155,7 +156,7 @@ class Table:
         elif source.streams:
             read_bytes = 2 * block_rows * source.row_bytes  # Stored bytes, and their decoding.
         else:
-            read_bytes = (shard_rows + source.chunk_rows) * source.row_bytes
+            read_bytes = (shard_rows + source.chunk_rows) * source.row_bytes + source.upstream_bytes
         self.budget.require(
             self._summary_bytes, "a model of this size", "use fewer clusters or features"
         )
@@ -197,7 +198,7 @@ class Table:
 
     def _count_held(self, bounds: list[int]) -> int:
         scheduler = self.scheduler
-        cache = scheduler.workers * self.budget.cache_bytes(self._task_bytes, scheduler.threads)
+        cache = scheduler.workers * self.budget.cache_bytes(self.task_bytes, scheduler.threads)
         per_row = _ROW_OVERHEAD if self._rows_are_views else self.row_bytes
         costs = np.cumsum(np.diff(bounds) * per_row + self._summary_bytes)
         self.spare_bytes = max(0, cache - int(costs[-1]))

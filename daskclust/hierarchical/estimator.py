@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.inputs import as_rows, as_weights
+from ..data.skips import SKIPPED
 from ..data.source import Source
 from ..engine.metric_spaces import (
     DISTANCES,
@@ -39,6 +39,7 @@ from ..parameters import (
     require_number,
     require_rows,
 )
+from ..readers.inputs import as_rows, as_weights
 from . import plot, tree
 
 # The leaves only need to tile the data, which later iterations hardly improve.
@@ -50,6 +51,9 @@ def _as_sample(block: Block) -> Sample:
 
 
 def _relabel(labels: Any, mapping: Array) -> Any:
+    mapping = np.append(
+        mapping, np.array([SKIPPED, -1], mapping.dtype)
+    )  # Index -2 keeps its label.
     if isinstance(labels, da.Array):
         return labels.map_blocks(mapping.take, meta=mapping[:0])
     return mapping.take(labels)
@@ -162,13 +166,7 @@ class HierarchicalClustering(ClusterMixin, Estimator):
         self.check_params()
         source = as_rows(X)
         weights = as_weights(sample_weight, source.shape[0])
-        require_rows(source, "n_clusters", self._wanted or 1)
-        most = min(self.n_centroids, source.shape[0])
-        current_scheduler().budget.require(
-            matrix_bytes(most, LINKAGES[self.linkage]) + 32 * most * source.shape[1],
-            f"the distance matrix of {most:,} leaves",
-            "lower n_centroids, or use ward, single or centroid linkage, which need no matrix",
-        )
+        most = self._count_leaves(source)
         whitening = fit_whitening(self.metric, self.metric_params, source, weights)
         space = space_for(self.metric, whitening, precise=source.shape[0] == most)
         reduce = self._rows_as_leaves if source.shape[0] == most else self._centroids_as_leaves
@@ -179,7 +177,7 @@ class HierarchicalClustering(ClusterMixin, Estimator):
         centroids = space.to_input(leaves)
         labels = self._cut(matrix, centroids, self._wanted, self.distance_threshold)
 
-        self._adopt_columns(X, source)
+        self._adopt_columns(source)
         self._whitening, self.centroids_, self.centroid_weights_ = (
             whitening,
             centroids,
@@ -187,9 +185,24 @@ class HierarchicalClustering(ClusterMixin, Estimator):
         )
         self.linkage_matrix_, self.node_weights_ = matrix, node_weights
         self.centroid_labels_, self.n_clusters_ = labels, int(labels.max()) + 1
-        self._leaf_of_row = self._nearest_leaves(source) if leaf_of_row is None else leaf_of_row
+        self._leaf_of_row = (
+            self._nearest_leaves(source) if leaf_of_row is None else source.spread(leaf_of_row)
+        )
         self.labels_ = _relabel(self._leaf_of_row, labels)
         return self
+
+    def plan(self, source: Source, weights: Source | None) -> tuple[Table, int]:
+        return kmeans_table(source, weights, Space(), self._count_leaves(source), hold=False), 0
+
+    def _count_leaves(self, source: Source) -> int:
+        require_rows(source, "n_clusters", self._wanted or 1)
+        most = min(self.n_centroids, source.shape[0])
+        current_scheduler().budget.require(
+            matrix_bytes(most, LINKAGES[self.linkage]) + 32 * most * source.shape[1],
+            f"the distance matrix of {most:,} leaves",
+            "lower n_centroids, or use ward, single or centroid linkage, which need no matrix",
+        )
+        return int(most)
 
     def predict(self, X: Any) -> Any:
         """The cluster of each row's nearest leaf, by the pre-pass's distance."""
@@ -209,8 +222,11 @@ class HierarchicalClustering(ClusterMixin, Estimator):
             self._leaf_of_row if X is None else self._nearest_leaves(self._new_rows(X)), labels
         )
 
-    def plot_dendrogram(self, ax: Any = None, *, max_leaves: int = 40) -> Any:
-        """Draw the top of the tree, with row counts and the cut. Return the Matplotlib axes."""
+    def plot_dendrogram(self, ax: Any = None, *, max_leaves: int = 40, colour: Any = None) -> Any:
+        """Draw the top of the tree, with row counts and the cut. Return the Matplotlib axes.
+
+        `colour` maps a label to a Matplotlib colour string.
+        """
         check_is_fitted(self)
         require_count("max_leaves", max_leaves, 2)
         matrix = self.linkage_matrix_
@@ -225,7 +241,15 @@ class HierarchicalClustering(ClusterMixin, Estimator):
             steps = np.r_[0, matrix[:, 2], 1.05 * matrix[:, 2].max()]
             height = steps[len(steps) - 1 - self.n_clusters_ :][:2].mean()
         weights = np.r_[self.centroid_weights_, self.node_weights_]
-        plot.draw(ax, matrix, weights, self.centroid_labels_, height, max_leaves)
+        plot.draw(
+            ax,
+            matrix,
+            weights,
+            self.centroid_labels_,
+            height,
+            max_leaves,
+            colour or (lambda label: f"C{label % 10}"),
+        )
         return ax
 
     @property

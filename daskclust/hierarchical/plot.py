@@ -19,7 +19,13 @@ def short_count(count: float) -> str:
 
 
 def draw(
-    ax: Any, matrix: Array, weights: Array, leaf_labels: Array, cut: float, max_leaves: int
+    ax: Any,
+    matrix: Array,
+    weights: Array,
+    leaf_labels: Array,
+    cut: float,
+    max_leaves: int,
+    colour: Any,
 ) -> None:
     """Draw the top of a tree. `weights` has the rows under each leaf, then under each merge."""
     n = len(matrix) + 1
@@ -31,10 +37,8 @@ def draw(
         p=max_leaves,
         truncate_mode="lastp",
         ax=ax,
-        leaf_label_func=lambda node: short_count(weights[node]),
-        link_color_func=lambda node: (
-            _ABOVE_CUT if clusters[node] < 0 else f"C{clusters[node] % 10}"
-        ),
+        leaf_label_func=lambda node: short_count(weights.item(node)),
+        link_color_func=lambda node: _ABOVE_CUT if clusters[node] < 0 else colour(clusters[node]),
         leaf_rotation=90,
         leaf_font_size=8,
     )

@@ -1,21 +1,24 @@
 """The output folder: whole or absent, used by one job at a time, and never someone else's files."""
 
 import json
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from fsspec.utils import glob_translate
 
 from ..data.locations import is_url
 from ..data.stores import MARK, kind_of
 from ..errors import InputError
 
 SUMMARY, RESULT, MODEL = "summary.json", "result.zarr", "model.zarr"
+LABELS, CLUSTERS, REPORT = "labels.parquet", "clusters.csv", "report.html"
 _STORES = {RESULT: "result", MODEL: "model"}
-_NAMES = (SUMMARY, *_STORES)
+_NAMES = (SUMMARY, *_STORES, LABELS, CLUSTERS, REPORT)
 _WORK = ".daskclust"
 
 
@@ -30,15 +33,20 @@ def _read_summary(folder: Path) -> dict[str, Any] | None:
 class OutputFolder:
     """Results are drafted in a work folder, and moved into place once all are whole."""
 
-    def __init__(self, path: str, input_path: str) -> None:
+    def __init__(self, path: str, inputs: Sequence[str]) -> None:
         if is_url(path):
             raise InputError("output.path must be a folder, not a URL. Copy the result afterwards.")
         self.path = Path(path).resolve()
         self.work = self.path / _WORK
         self.draft = self.work / "draft"
         self._ready = self.work / "ready"
-        if not is_url(input_path):
-            self._require_apart(Path(input_path).resolve())
+        self.require_apart(inputs)
+
+    def require_apart(self, inputs: Sequence[str]) -> None:
+        """Refuse an output that overlaps any of these paths or patterns."""
+        for source in inputs:
+            if not is_url(source):
+                self._require_apart(Path(source).resolve())
 
     def _require_apart(self, source: Path) -> None:
         if self.path.is_relative_to(source):
@@ -46,14 +54,17 @@ class OutputFolder:
                 f"The output {self.path} is inside the input {source}. Choose an output.path "
                 "outside it."
             )
-        if any(source.is_relative_to(self.path / name) for name in (*_NAMES, _WORK)):
+        pattern = re.compile(glob_translate(str(source)))
+        ours = [self.path / name for name in (*_NAMES, _WORK)]
+        if any(source.is_relative_to(path) or pattern.match(str(path)) for path in ours):
             raise InputError(
-                f"The input {source} would be replaced by the output. Choose another output.path."
+                f"The output would replace, or become part of, {source}. Choose another "
+                "output.path."
             )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder for one job. After a failure it is as it was."""
+        """Hold the folder for one job. After a failure, only a checkpoint may be new."""
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         lock = FileLock(self.work / "lock", timeout=0)
         try:
@@ -73,7 +84,8 @@ class OutputFolder:
             self.draft.mkdir()
             yield
         finally:
-            if not (self._ready / SUMMARY).exists():
+            shutil.rmtree(self.draft, ignore_errors=True)
+            if not (self._ready / SUMMARY).exists() and not any(self.work.glob("checkpoint-*/*")):
                 shutil.rmtree(self.work, ignore_errors=True)
             lock.release()
             for folder in created:
@@ -103,8 +115,16 @@ class OutputFolder:
 
     def _ours(self) -> list[str]:
         """What daskclust wrote here, the summary first."""
+        summary = _read_summary(self.path)
+        # A result that was being replaced when a job died has its summary in the work folder.
+        listed = (summary or _read_summary(self.work / "old") or {}).get("files", [])
         stores = [name for name, kind in _STORES.items() if kind_of(self.path / name) == kind]
-        return [SUMMARY] * (_read_summary(self.path) is not None) + stores
+        files = [
+            name
+            for name in (LABELS, CLUSTERS, REPORT)
+            if name in listed and (self.path / name).exists()
+        ]
+        return [SUMMARY] * (summary is not None) + stores + files
 
     def publish(self, summary: dict[str, Any]) -> None:
         """Put the draft in place of any earlier result."""

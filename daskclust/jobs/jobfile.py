@@ -5,14 +5,16 @@ import os
 import typing
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from ..data.locations import absolute, is_url
 from ..errors import InputError
-from .schema import MODEL_SECTIONS, Job
+from .schema import MODEL_SECTIONS, Job, Prediction, Task, Tls
+
+T = TypeVar("T", bound=Task)
 
 LARGEST_JOB_BYTES = 2**20
 
@@ -84,9 +86,9 @@ def _unknown_key(key: str, known: list[str]) -> str:
     return f"{key} is not a known key. The keys here are: {', '.join(siblings)}."
 
 
-def _explain(fault: Any, document: dict[str, Any]) -> str:
+def _explain(fault: Any, document: dict[str, Any], schema: type[Task]) -> str:
     place, kind = [str(part) for part in fault["loc"]], fault["type"]
-    known = _keys_of(Job)
+    known = _keys_of(schema)
     algorithm = (
         document["model"].get("algorithm") if isinstance(document.get("model"), dict) else ""
     )
@@ -108,14 +110,36 @@ def _explain(fault: Any, document: dict[str, Any]) -> str:
     return f"{key}: {message}." if key else f"{message}."
 
 
-def validate(document: dict[str, Any], where: str) -> Job:
-    """Check plain data against the schema."""
+def _validate(schema: type[T], document: dict[str, Any], where: str, folder: str) -> T:
+    """Check plain data against a schema, and make its paths absolute."""
     try:
-        return Job.model_validate(document)
+        task = schema.model_validate(document)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and is the better clue.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise InputError(f"{where}: {_explain(fault, document)}") from None
+        raise InputError(f"{where}: {_explain(fault, document, schema)}") from None
+    cluster = task.cluster
+    paths = [
+        (task.input, "path"),
+        (task.output, "path"),
+        (cluster, "scratch"),
+        (cluster, "scheduler_file"),
+    ]
+    for section, key in paths + [(cluster.tls, key) for key in Tls.model_fields if cluster.tls]:
+        if (path := getattr(section, key)) is not None:
+            setattr(
+                section,
+                key,
+                absolute(path if is_url(path) else os.path.join(folder, os.path.expanduser(path))),
+            )
+    return task
+
+
+def read_prediction(source: str, output: str, settings: Sequence[str]) -> Prediction:
+    """Check the arguments of `daskclust predict`."""
+    document = {"input": {"path": source}, "output": {"path": output}}
+    apply_settings(document, settings)
+    return _validate(Prediction, document, "--set", os.curdir)
 
 
 def read_job(path: Path, settings: Sequence[str] = ()) -> Job:
@@ -131,9 +155,4 @@ def read_job(path: Path, settings: Sequence[str] = ()) -> Job:
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a job. It needs the sections input, model and output.")
     apply_settings(document, settings)
-    job = validate(document, str(path))
-    for section in (job.input, job.output):
-        if not is_url(section.path):
-            section.path = os.path.join(path.parent, os.path.expanduser(section.path))
-        section.path = absolute(section.path)
-    return job
+    return _validate(Job, document, str(path), str(path.parent))

@@ -1,126 +1,286 @@
-"""Running a job: open the input, fit, and write the output folder."""
+"""Running a job or a prediction: open the input, label it, and write the output folder."""
 
 import hashlib
 import json
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import dask.config
-import zarr
+import numpy as np
+from sklearn.base import clone
 
 from .. import __version__
-from ..data.inputs import open_source
-from ..data.locations import exists, fingerprint, public_name
+from ..data.locations import (
+    absolute,
+    file_system,
+    fingerprint,
+    is_url,
+    public_name,
+    without_secrets,
+)
 from ..data.source import Source
-from ..data.stores import MARK, mark, plan_write
-from ..data.zarr_source import ZarrSource, open_zarr
-from ..engine.cluster import local_cluster, remote_cluster
-from ..engine.rowwise import run_writes
-from .algorithms import ALGORITHMS
-from .folder import MODEL, RESULT, OutputFolder
-from .schema import Cluster, Input, Job
+from ..data.stores import MARK
+from ..engine import checkpoint
+from ..engine.metric_spaces import power_of
+from ..engine.schedulers import current_scheduler, in_this_process
+from ..errors import InputError
+from ..estimator import Prepared
+from ..metrics import silhouette_score
+from ..preprocessing import Preprocessor
+from ..readers.dataset import Dataset, Reading
+from ..readers.inputs import open_dataset
+from ..readers.paths import find_files
+from ..storage import load
+from .algorithms import ALGORITHMS, name_of
+from .folder import CLUSTERS, LABELS, MODEL, REPORT, RESULT, OutputFolder
+from .profile import Profile, profile_clusters
+from .results import FORMAT_VERSION, stored_labels, write_label_table, write_result
+from .schema import Job, Prediction, Task, require_extras
+from .session import full_disk_explained, placed, resumable
+from .sweep import Sweep, sweep
 from .synthetic import generate
 
-FORMAT_VERSION = 1
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "zarr")
+_RESERVED_IDS = (
+    "label",
+    "source_file",
+    *(extra for a in ALGORITHMS.values() for extra in a.extras),
+)
 
 
-@contextmanager
-def _on_cluster(cluster: Cluster) -> Iterator[None]:
-    with ExitStack() as stack:
-        if cluster.address:
-            stack.enter_context(remote_cluster(cluster.address))
-        elif cluster.workers:
-            threads, limit = cluster.threads_per_worker, cluster.memory_limit
-            stack.enter_context(local_cluster(cluster.workers, threads, limit))
-        elif cluster.threads_per_worker:
-            stack.enter_context(dask.config.set(num_workers=cluster.threads_per_worker))
-        yield
+class Outcome(NamedTuple):
+    """A summary, and whether it is new rather than that of an earlier run."""
+
+    summary: dict[str, Any]
+    ran: bool
 
 
-def _open(spec: Input) -> tuple[Source, Source | None]:
-    path, options = spec.path, spec.storage_options
-    if spec.generate and not exists(path, options):
-        generate(path, **spec.generate.model_dump())
-    rows = open_source(
-        path, array=spec.array, missing_chunks=spec.missing_chunks, storage_options=options
-    )
-    if spec.weights is None:
-        return rows, None
-    return rows, ZarrSource(open_zarr(path, spec.weights, options), spec.missing_chunks)
+class _Labelled(NamedTuple):
+    model: Any
+    rows: Source  # As the model takes them.
+    labels: Any
+    sweep: Sweep | None = None
 
 
-def _resolved(job: Job) -> dict[str, Any]:
+class _Clock:
+    def __init__(self) -> None:
+        self.timings: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def lap(self, name: str) -> None:
+        self.timings[name], self._last = time.perf_counter() - self._last, time.perf_counter()
+
+
+def must_generate(task: Task) -> bool:
+    """Whether the input is absent, and is to be made."""
+    files, path = file_system(task.input.path, task.input.storage_options)
+    return task.input.generate is not None and not files.exists(path)
+
+
+def open_input(task: Task, hints: Reading | None = None) -> Dataset:
+    """Open a task's input."""
+    if task.input.id in _RESERVED_IDS:
+        raise InputError(
+            f"The id column cannot be named {task.input.id!r}, like a result. Rename it."
+        )
+    return open_dataset(task.input.path, task.input.reading(), hints)
+
+
+def _resolved(task: Task) -> dict[str, Any]:
     """The job with its defaults filled in, and without secrets."""
-    resolved = job.model_dump(mode="json")
-    resolved["input"]["path"] = public_name(job.input.path)
+    resolved = task.model_dump(mode="json")
+    for section, key in (("input", "path"), ("cluster", "scratch"), ("cluster", "address")):
+        resolved[section][key] = resolved[section][key] and public_name(resolved[section][key])
     return resolved
 
 
-def _identity(job: Job) -> str:
+def _identity(task: Task, locations: list[str]) -> str:
     """A digest of all that a result depends on. Workers and threads are not part of it."""
-    resolved = _resolved(job)
-    resolved["cluster"] = job.cluster.memory_limit
+    resolved = _resolved(task)
+    resolved["cluster"] = task.cluster.memory_limit
     del resolved["output"]["path"], resolved["input"]["path"]
-    resolved["contents"] = fingerprint(job.input.path, job.input.storage_options)
+    resolved["contents"] = fingerprint(locations, task.input.storage_options)
     return hashlib.sha256(json.dumps(resolved, sort_keys=True).encode()).hexdigest()
 
 
-def _write_result(job: Job, model: Any, rows: Source, location: str) -> None:
-    methods = ALGORITHMS[job.model.algorithm].extras
-    columns = {name: methods[name](model, rows) for name in job.output.extras}
-    zarr.create_group(location)
-    work = [
-        plan_write(values, location, name, ["row", "cluster"][: values.ndim])
-        for name, values in {"labels": model.labels_, **columns}.items()
-    ]
-    run_writes(work, rows)
-    mark(location, "result", format_version=FORMAT_VERSION)
+@contextmanager
+def _recorded_warnings() -> Iterator[list[str]]:
+    """Note the warnings that are shown."""
+    shown: list[str] = []
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def record(message: Any, *rest: Any) -> None:
+            shown.append(without_secrets(str(message)))
+            show(message, *rest)
+
+        warnings.showwarning = record  # type: ignore[assignment]
+        yield shown
 
 
-def run_job(job: Job, overwrite: bool = False) -> tuple[dict[str, Any], bool]:
-    """Return the job's summary, and whether the job had to run."""
-    started = time.perf_counter()
-    folder = OutputFolder(job.output.path, job.input.path)
-    settings = {"daskclust.scratch": job.cluster.scratch or str(folder.work / "scratch")}
-    if job.cluster.memory_limit:
-        settings["daskclust.memory-limit"] = job.cluster.memory_limit
-    with dask.config.set(settings), folder.locked():
-        rows, weights = _open(job.input)
-        identity = _identity(job)
+def _silhouette(model: Any, profile: Profile) -> float | None:
+    """From the report's sample, if that has several rows for each cluster."""
+    labels = profile.sample_labels
+    if not 2 <= len(np.unique(labels[labels >= 0])) <= np.count_nonzero(labels >= 0) / 10:
+        return None
+    params = model.get_params()
+    metric = params.get("metric", "euclidean")
+    options: Any = {
+        "metric": "minkowski",
+        "p": power_of(metric, params.get("p"), params.get("metric_params")),
+    }
+    with in_this_process():
+        return silhouette_score(
+            profile.sample,
+            labels,
+            **({"metric": "cosine"} if metric in ("cosine", "correlation") else options),
+        )
+
+
+def _summarise(task: Task, done: _Labelled, dataset: Dataset, profile: Profile) -> dict[str, Any]:
+    model, name = done.model, name_of(done.model)
+    algorithm, n_rows = ALGORITHMS[name], dataset.rows.shape[0]
+    scores = {
+        key.rstrip("_"): getattr(model, key) for key in algorithm.scores if isinstance(task, Job)
+    }
+    if (silhouette := _silhouette(model, profile)) is not None:
+        scores["silhouette"] = silhouette
+    sampled = len(profile.sample) < n_rows - profile.n_skipped or dataset.weights is not None
+    return {
+        MARK: {"kind": "summary", "format_version": FORMAT_VERSION},
+        "job": _resolved(task),
+        "algorithm": name,
+        "seed": model.get_params().get("random_state"),
+        "rows": n_rows,
+        "features": dataset.rows.shape[1],
+        "clusters": getattr(model, algorithm.size),
+        "noise": profile.n_noise,
+        "skipped": profile.n_skipped,
+        "scores": scores,
+        "estimates": ["silhouette"] * (silhouette is not None and sampled),
+        "sweep": done.sweep and done.sweep._asdict(),
+        "notes": dataset.notes,
+        "versions": {"daskclust": __version__, **{name: version(name) for name in _LIBRARIES}},
+    }
+
+
+def _write_outputs(
+    task: Task, done: _Labelled, dataset: Dataset, draft: Path, clock: _Clock, warned: list[str]
+) -> dict[str, Any]:
+    from .report import write_report  # Matplotlib is slow to import, and a refusal should be quick.
+
+    model, result, scheduler = done.model, str(draft / RESULT), current_scheduler()
+    extras = ALGORITHMS[name_of(model)].extras
+    columns = {"labels": done.labels} | {
+        name: extras[name](model, Prepared(done.rows)) for name in task.output.extras
+    }
+    write_result(columns, dataset, done.rows, result)
+    if dataset.identities:
+        write_label_table(dataset.identities(), list(columns), result, draft / LABELS)
+    if isinstance(task, Job) and task.output.model:
+        model.save(draft / MODEL)
+    clock.lap("write")
+    room = scheduler.budget.task_share(scheduler.threads) // 2
+    profile = profile_clusters(model, dataset, stored_labels(result), draft / CLUSTERS, room)
+    summary = _summarise(task, done, dataset, profile) | {"warnings": list(warned)}
+    write_report(draft / REPORT, summary, model, dataset, profile, done.sweep, result)
+    clock.lap("report")
+    return summary | {"timings": clock.timings}
+
+
+def _execute(
+    task: Task,
+    overwrite: bool,
+    label: Callable[[Dataset], _Labelled],
+    hints: Reading | None = None,
+    model_path: str | None = None,
+) -> Outcome:
+    clock, others = _Clock(), [model_path] if model_path else []
+    folder = OutputFolder(task.output.path, [task.input.path, *others])
+    with full_disk_explained(task.output.path), folder.locked(), _recorded_warnings() as warned:
+        if task.input.generate and must_generate(task):
+            generate(task.input.path, **task.input.generate.model_dump())
+        locations = find_files(task.input.path, task.input.storage_options)
+        folder.require_apart(locations)
+        identity = _identity(task, locations + others)
         if not overwrite and (summary := folder.finished(identity)):
-            return summary, False
+            return Outcome(summary, False)
         folder.require_free(overwrite)
-        model = job.model.build()
-        if model.get_params().get("random_state", 0) is None:
-            model.set_params(random_state=secrets.randbits(31))
-        with _on_cluster(job.cluster):
-            opened = time.perf_counter()
-            model.fit(rows, sample_weight=weights)
-            fitted = time.perf_counter()
-            _write_result(job, model, rows, str(folder.draft / RESULT))
-            if job.output.model:
-                model.save(folder.draft / MODEL)
-        scores = ALGORITHMS[job.model.algorithm].scores
-        summary = {
-            MARK: {"kind": "summary", "format_version": FORMAT_VERSION},
-            "job": _resolved(job),
-            "identity": identity,
-            "seed": model.get_params().get("random_state"),
-            "rows": rows.shape[0],
-            "features": rows.shape[1],
-            "clusters": getattr(model, ALGORITHMS[job.model.algorithm].count),
-            "scores": {name.rstrip("_"): getattr(model, name) for name in scores},
-            "timings": {
-                "start": opened - started,
-                "fit": fitted - opened,
-                "write": time.perf_counter() - fitted,
-            },
-            "versions": {"daskclust": __version__, **{name: version(name) for name in _LIBRARIES}},
-        }
-        folder.publish(summary)
-        return summary, True
+        with resumable(task, identity, folder.work):
+            with placed(task, locations[0], folder.work):
+                dataset = open_input(task, hints)
+                clock.lap("read")
+                done = label(dataset)
+                clock.lap("fit")
+                summary = _write_outputs(task, done, dataset, folder.draft, clock, warned)
+            if identity != _identity(
+                task, find_files(task.input.path, task.input.storage_options) + others
+            ):
+                raise InputError(
+                    "The input changed while the job ran. Run it again once the input is at rest."
+                )
+            folder.publish(summary | {"identity": identity})
+        return Outcome(folder.finished(identity) or summary, True)
+
+
+def _fit(job: Job, dataset: Dataset) -> _Labelled:
+    preprocessor, models = job.preprocess.build(), job.model.candidates()
+    if models[0].get_params().get("random_state", 0) is None:
+        seed = checkpoint.remember("seed", partial(secrets.randbits, 31))
+        models = [model.set_params(random_state=seed) for model in models]
+    rows, weights = preprocessor.fit_prepare(dataset.rows, dataset.weights)
+    model, found = models[0], None
+    if len(models) > 1:
+        parameter = str(ALGORITHMS[job.model.algorithm].swept)
+        found = checkpoint.remember(
+            "sweep", partial(sweep, list(map(clone, models)), parameter, rows, weights)
+        )
+        model = models[found.values.index(found.best)]
+    reading = job.input.model_dump(include={"array", "feature_axis", "id"}) | {
+        "extras": job.output.extras
+    }
+    model.fit(rows, sample_weight=weights).attach(preprocessor, dataset.rows, reading)
+    return _Labelled(model, rows, model.labels_, found)
+
+
+def run_job(job: Job, overwrite: bool = False) -> Outcome:
+    """Fit a model, and write its results."""
+    return _execute(job, overwrite, partial(_fit, job))
+
+
+def _predict(model: Any, dataset: Dataset) -> _Labelled:
+    rows = model.prepared(dataset.rows)
+    return _Labelled(model, rows.source, model.predict(rows))
+
+
+def run_prediction(model_path: str, task: Prediction, overwrite: bool = False) -> Outcome:
+    """Label new input with a saved model. Its job's id column and extras carry over."""
+    model_path = absolute(model_path)
+    if not is_url(model_path) and Path(model_path, MODEL).is_dir():
+        model_path = str(Path(model_path, MODEL))
+    model = load(model_path)
+    if not hasattr(model, "preprocessor_"):
+        model.preprocessor_, model.reading_ = (
+            Preprocessor().fit(np.zeros((1, model.n_features_in_))),
+            {},
+        )
+    model.preprocessor_.missing = task.preprocess.missing or model.preprocessor_.missing
+    offered = [
+        extra for extra in ALGORITHMS[name_of(model)].extras if extra != "core"
+    ]  # New rows are never core.
+    if "extras" not in task.output.model_fields_set:
+        task.output.extras = [
+            extra for extra in model.reading_.get("extras", []) if extra in offered
+        ]
+    require_extras(task.output.extras, f"a prediction by {name_of(model)}", offered)
+    hints = model.reading_hints()
+    if "id" not in task.input.model_fields_set:
+        hints = replace(hints, id=model.reading_.get("id"))
+    return _execute(task, overwrite, partial(_predict, model), hints, model_path)

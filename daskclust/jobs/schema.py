@@ -3,8 +3,10 @@
 import functools
 import inspect
 import operator
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
+from dask.utils import parse_timedelta
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -18,6 +20,8 @@ from pydantic import (
 from ..engine.budget import parse_limit
 from ..errors import InputError
 from ..estimator import Estimator
+from ..preprocessing import Preprocessor
+from ..readers.dataset import Reading
 from .algorithms import ALGORITHMS
 
 Text = Annotated[str, Field(min_length=1)]
@@ -33,7 +37,7 @@ class Section(BaseModel):
     def _no_stray_truth(cls, values: Any) -> Any:
         # Else `true`, `yes` and `on` would pass for the number 1.
         for key, field in cls.model_fields.items() if isinstance(values, dict) else ():
-            if isinstance(values.get(key), bool) and field.annotation is not bool:
+            if isinstance(values.get(key), bool) and field.annotation not in (bool, bool | None):
                 raise ValueError(f"{key} cannot be true or false")
         return values
 
@@ -50,12 +54,45 @@ class Generate(Section):
 class Input(Section):
     """Where the rows come from."""
 
-    path: Text
-    array: Text | None = None
-    weights: Text | None = None
+    path: Text = Field(
+        description="Zarr, Parquet, CSV or .npy: a file, folder, pattern or fsspec URL."
+    )
+    array: Text | None = Field(None, description="The array to read from a Zarr group.")
+    columns: list[Text] | None = Field(
+        None, min_length=1, description="Columns of a table, or variables of a Zarr group."
+    )
+    feature_axis: int | Text | None = Field(
+        None, description="The axis of an array that holds the features."
+    )
+    id: Text | None = Field(None, description="A table's column to copy beside each label.")
+    weights: Text | None = Field(None, description="The column, or Zarr array, of weights.")
     missing_chunks: Literal["error", "fill"] = "error"
-    storage_options: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    storage_options: dict[str, Any] | None = Field(
+        None, exclude=True, description="For fsspec. Never recorded."
+    )
+    encoding: Text | None = None
+    delimiter: Annotated[str, Field(pattern="^[\t -~]$")] | None = None
+    decimal: Literal[".", ","] | None = None
+    header: bool | None = None
     generate: Generate | None = None
+
+    def reading(self) -> Reading:
+        """The options for the readers."""
+        return Reading(
+            **self.model_dump(exclude={"path", "generate"}), storage_options=self.storage_options
+        )
+
+
+class Preprocess(Section):
+    """What happens to the rows before they are clustered."""
+
+    missing: Literal["error", "skip"] = "error"
+    scale: Literal["none", "standard", "minmax"] = "none"
+    pca: PositiveInt | None = None
+
+    def build(self) -> Preprocessor:
+        """A preprocessor that is not yet fitted."""
+        return Preprocessor(**self.model_dump())
 
 
 class Model(Section):
@@ -63,13 +100,20 @@ class Model(Section):
 
     algorithm: str
 
-    def build(self) -> Estimator:
-        """An estimator that is not yet fitted."""
-        return ALGORITHMS[self.algorithm].estimator(**self.model_dump(exclude={"algorithm"}))
+    def candidates(self) -> list[Estimator]:
+        """Estimators that are not yet fitted: one, or one for each value of a list."""
+        algorithm, params = ALGORITHMS[self.algorithm], self.model_dump(exclude={"algorithm"})
+        if algorithm.swept is None or not isinstance(values := params[algorithm.swept], list):
+            return [algorithm.estimator(**params)]
+        return [
+            algorithm.estimator(**params | {algorithm.swept: value})
+            for value in sorted(set(values))
+        ]
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        self.build().check_params()
+        for candidate in self.candidates():
+            candidate.check_params()
         return self
 
 
@@ -78,6 +122,9 @@ def _model_section(name: str) -> type[Model]:
     estimator = ALGORITHMS[name].estimator
     parameters = inspect.signature(estimator).parameters
     fields: dict[str, Any] = {key: (p.annotation, p.default) for key, p in parameters.items()}
+    if swept := ALGORITHMS[name].swept:
+        kind, default = fields[swept]
+        fields[swept] = (kind | Annotated[list[PositiveInt], Field(min_length=1)], default)
     fields["algorithm"] = (Literal[name], ...)
     return create_model(estimator.__name__, __base__=Model, **fields)
 
@@ -86,21 +133,55 @@ MODEL_SECTIONS = {name: _model_section(name) for name in ALGORITHMS}
 _AnyModel: Any = functools.reduce(operator.or_, MODEL_SECTIONS.values())
 
 
+class Tls(Section):
+    """The files of a TLS connection to a scheduler."""
+
+    ca_file: Text
+    cert: Text
+    key: Text
+
+
+def _seconds(value: Any) -> float:
+    try:
+        return float(parse_timedelta(value))
+    except (KeyError, ValueError, TypeError, AttributeError, IndexError):
+        raise ValueError("give a time such as '30s' or '10 minutes'") from None
+
+
 class Cluster(Section):
     """Where the work runs. By default, on threads in this process."""
 
-    workers: PositiveInt | None = None
-    address: Text | None = None
+    workers: PositiveInt | None = Field(None, description="Start this many worker processes.")
     threads_per_worker: PositiveInt | None = None
-    scratch: Text | None = None
-    memory_limit: Annotated[int, BeforeValidator(parse_limit, int | str)] | None = None
+    address: Text | None = Field(None, description="Join a running scheduler.")
+    scheduler_file: Text | None = Field(
+        None, description="Join the scheduler that wrote this file."
+    )
+    tls: Tls | None = None
+    wait: Annotated[float, Field(ge=0), BeforeValidator(_seconds, float | str)] = Field(
+        600, description="How long to wait for a first worker."
+    )
+    memory_limit: Annotated[int, BeforeValidator(parse_limit, int | str)] | None = Field(
+        None, description="For each worker or, without workers, for this process."
+    )
+    scratch: Text | None = Field(
+        None, description="A path or URL that workers reach. By default, inside the output."
+    )
+    scratch_options: dict[str, Any] | None = Field(
+        None, exclude=True, description="For fsspec. Never recorded."
+    )
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if self.address and (self.workers or self.threads_per_worker):
+        joins = [key for key in ("address", "scheduler_file") if getattr(self, key)]
+        if len(joins) > 1:
+            raise InputError("Give address or scheduler_file, not both.")
+        if joins and (self.workers or self.threads_per_worker):
             raise InputError(
-                "address joins a running cluster, so leave out workers and threads_per_worker."
+                f"{joins[0]} joins a running cluster, so leave out workers and threads_per_worker."
             )
+        if self.tls and not joins:
+            raise InputError("tls needs an address or a scheduler_file.")
         return self
 
 
@@ -108,16 +189,26 @@ class Output(Section):
     """The folder of results."""
 
     path: Text
-    extras: list[str] = []
-    model: bool = True
+    extras: list[str] = Field(
+        [], description="distances (kmeans); probabilities, log_density (gmm); core (dbscan)."
+    )
+    model: bool = Field(True, description="Whether to save the model.")
 
 
-class Job(Section):
-    """A whole job file."""
+def require_extras(extras: list[str], algorithm: str, offered: Sequence[str]) -> None:
+    """Refuse outputs that an algorithm does not have."""
+    if unknown := [extra for extra in extras if extra not in offered]:
+        raise InputError(
+            f"output.extras: {algorithm} has no {unknown[0]!r}. It offers: "
+            f"{', '.join(offered) or 'none'}."
+        )
+
+
+class Task(Section):
+    """What a job and a prediction have in common."""
 
     input: Input
-    model: Annotated[_AnyModel, Field(discriminator="algorithm")]
-    cluster: Cluster = Cluster()
+    cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
     output: Output
 
     @model_validator(mode="before")
@@ -127,12 +218,35 @@ class Job(Section):
             return {key: {} if section is None else section for key, section in value.items()}
         return value
 
+
+class Job(Task):
+    """A daskclust job."""
+
+    preprocess: Preprocess = Preprocess()
+    model: Annotated[_AnyModel, Field(discriminator="algorithm")]
+
     @model_validator(mode="after")
-    def _known_extras(self) -> Self:
-        offered = ALGORITHMS[self.model.algorithm].extras
-        if unknown := [extra for extra in self.output.extras if extra not in offered]:
+    def _consistent(self) -> Self:
+        require_extras(
+            self.output.extras, self.model.algorithm, list(ALGORITHMS[self.model.algorithm].extras)
+        )
+        candidates = self.model.candidates()
+        self.preprocess.build().check_params(candidates[0])
+        if len(candidates) > 1 and getattr(candidates[0], "n_clusters", 2) < 2:
             raise InputError(
-                f"output.extras: {self.model.algorithm} has no {unknown[0]!r}. "
-                f"It offers: {', '.join(offered)}."
+                "model.n_clusters: a silhouette needs 2 or more clusters, so take 1 out of the "
+                "list."
             )
         return self
+
+
+class Missing(Section):
+    """The one part of a model's preprocessing that a prediction may change."""
+
+    missing: Literal["error", "skip"] | None = None
+
+
+class Prediction(Task):
+    """The settings of `daskclust predict`."""
+
+    preprocess: Missing = Missing()

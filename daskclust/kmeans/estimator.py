@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from ..data.inputs import as_rows, as_weights
 from ..data.source import Source
 from ..engine import progress
 from ..engine.metric_spaces import check_metric_params, fit_whitening, space_for
 from ..engine.rowwise import map_rows
+from ..engine.table import Table
 from ..errors import InputError
 from ..estimator import Estimator
 from ..numeric.distances import Points
@@ -29,6 +29,7 @@ from ..parameters import (
     require_number,
     require_rows,
 )
+from ..readers.inputs import as_rows, as_weights
 from .fit import Settings, fit_kmeans, kmeans_table
 from .lloyd import assign
 from .probes import Errors
@@ -80,6 +81,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     cluster_weights_ : ndarray of shape (n_clusters,)
         Each cluster's number of rows, or total weight.
     n_iter_ : int
+    center_shifts_ : list of float
+        The sum of the centres' squared moves in each iteration.
     converged_ : bool
     """
 
@@ -88,6 +91,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         "cluster_weights_",
         "inertia_",
         "n_iter_",
+        "center_shifts_",
         "converged_",
         "_whitening",
     )
@@ -127,13 +131,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         table = kmeans_table(source, weights, space, settings.k, hold=True)
         fitted = fit_kmeans(table, settings, rng)
 
-        self._adopt_columns(X, source)
+        self._adopt_columns(source)
         self._whitening = whitening
-        centres, self.n_iter_, self.converged_ = fitted.descent
+        centres, self.center_shifts_, self.converged_ = fitted.descent
+        self.n_iter_ = len(self.center_shifts_)
         self.cluster_centers_ = space.to_input(centres).astype(result_dtype(table.dtype))
         self.cluster_weights_ = group_weights(fitted.sums)
         self.inertia_ = self._inertia(fitted.errors)
-        self.labels_ = self._labels(source) if fitted.labels is None else fitted.labels
+        self.labels_ = (
+            self._labels(source) if fitted.labels is None else source.spread(fitted.labels)
+        )
         if (found := np.count_nonzero(group_counts(fitted.sums))) < settings.k:
             cause = f"X has only {found} distinct points" if self.converged_ else "max_iter was hit"
             warnings.warn(
@@ -143,6 +150,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 stacklevel=2,
             )
         return self
+
+    def plan(self, source: Source, weights: Source | None) -> tuple[Table, int]:
+        return kmeans_table(source, weights, Space(), self._settings(source).k, hold=False), 0
 
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre."""
@@ -163,7 +173,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X`."""
         source = self._new_rows(X)
-        weights = as_weights(sample_weight, source.shape[0])
+        weights = self._new_weights(source, sample_weight)
         table = kmeans_table(source, weights, self._space, len(self._centres), hold=False)
         with progress.stage("scoring"):
             return -self._inertia(assign(table, self._centres, Errors()).answers[0])
@@ -204,7 +214,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         try:
             return space.embed(centres)
         except BadRowError as error:
-            raise InputError(f"Row {error.row} of init {error.problem}") from None
+            raise InputError(f"Row {error.row} of init {error.explain()}") from None
 
     @property
     def _space(self) -> Space:

@@ -1,11 +1,12 @@
 """The order of passes in a k-means fit."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..data.source import Source
-from ..engine import progress
+from ..engine import checkpoint, progress
 from ..engine.survey import Survey, survey
 from ..engine.table import Table
 from ..numeric.jit import Array
@@ -52,35 +53,39 @@ class _Run:
         self.tolerance = settings.tol * float(moments.scatter.mean()) / moments.weight
 
     def fit(self) -> Fitted:
-        table, settings = self.table, self.settings
-        if not isinstance(settings.init, str):
-            return self._descend(settings.init)
+        table, init = self.table, self.settings.init
+        if not isinstance(init, str):
+            return self._descend(init)
+        seen, seed = self.found.sample, draw_seed(self.rng)
         with progress.stage("choosing a start", 50):
-            centres, seen = self._start()
-        if self.found.complete or settings.init == "random":
+            centres = checkpoint.remember("start", self._start)
+        self.rng = np.random.default_rng(seed)  # The same, whether the start was found or recalled.
+        if self.found.complete or init == "random":
             return self._descend(centres)
-        if settings.init == "auto" and table.exceeds_memory:
+        if init == "auto" and table.exceeds_memory:
             return self._descend_in_few_reads(centres, seen)
         with progress.stage("looking for missed clusters"):
-            centres = self._check_against(table, seen, centres)
+            centres = checkpoint.remember(
+                "checked", partial(self._check_against, table, seen, centres)
+            )
         return self._descend(centres)
 
-    def _start(self) -> tuple[Array, Sample]:
-        """Find centres for the survey's sample, and say which rows they have seen."""
+    def _start(self) -> Array:
+        """Find centres for the survey's sample."""
         init, k, sample = self.settings.init, self.settings.k, self.found.sample
         wanted, cycles = self.effort
         if init != "auto" or len(sample.rows) <= 1.5 * wanted:
             search = Search(self.table, sample, k, self.rng)
             if init == "auto":
-                return search.best(cycles), sample
-            return search.random() if init == "random" else search.plus_plus(), sample
+                return search.best(cycles)
+            return search.random() if init == "random" else search.plus_plus()
         few = subsample(sample, wanted, draw_seed(self.rng))
         centres = Search(self.table, few, k, self.rng).best(cycles)
         larger = self.table.of_sample(sample)
         centres = self._check_against(larger, few, centres)
         if not self.found.complete:
             centres = lloyd(larger, centres, self.settings.max_iter, self.tolerance).centres
-        return centres, sample
+        return centres
 
     def _check_against(self, larger: Table, seen: Sample, centres: Array) -> Array:
         """Give clusters that a sample missed the chance of a centre."""
@@ -101,7 +106,7 @@ class _Run:
     def _descend(self, centres: Array) -> Fitted:
         max_iter = self.settings.max_iter
         with progress.stage("iterating", max_iter):
-            return self._score(lloyd(self.table, centres, max_iter, self.tolerance))
+            return self._score(lloyd(self.table, centres, max_iter, self.tolerance, resumable=True))
 
     def _descend_in_few_reads(self, centres: Array, seen: Sample) -> Fitted:
         """Between passes, iterate in memory on the rows that are near a boundary."""
@@ -109,25 +114,29 @@ class _Run:
         room = table.budget.sample_bytes * 2 // 3
         near = NearBoundary(min(0.25, room / (table.n_rows * table.row_bytes)))
         unexplained = Unexplained.by(centres, seen, draw_seed(self.rng))
+
+        def read_once(state: Fitted) -> Fitted:
+            centres, shifts, _ = state.descent
+            visit = assign(table, centres, Errors() if shifts else unexplained, near, afresh=True)
+            moved = next_centres(table, centres, visit.sums)
+            shifts = [*shifts, squared_shift(moved, centres)]
+            if len(shifts) > 1 and self._is_settled(centres, moved, visit):
+                return Fitted(Descent(centres, shifts, True), visit.answers[0], visit.sums, None)
+            found = self._reconsider(seen, unexplained, visit) if len(shifts) == 1 else centres
+            if found is centres:  # Otherwise this pass's sums belong to other clusters.
+                found = self._iterate_near_boundaries(centres, moved, visit)
+            progress.expect(min(2, max_iter - len(shifts) + 1))
+            return state._replace(descent=Descent(found, shifts, False))
+
+        def finished(state: Fitted) -> bool:
+            return state.descent.converged or len(state.descent.shifts) >= max_iter
+
         with progress.stage("iterating", 2):
-            for iteration in range(1, max_iter + 1):
-                probe = unexplained if iteration == 1 else Errors()
-                visit = assign(table, centres, probe, near, afresh=True)
-                moved = next_centres(table, centres, visit.sums)
-                if iteration == 1:
-                    found = self._reconsider(seen, unexplained, visit)
-                    if found is not centres:
-                        centres = found  # This pass's sums belong to other clusters.
-                        del visit
-                        continue
-                elif self._is_settled(centres, moved, visit):
-                    descent = Descent(centres, iteration, True)
-                    if np.array_equal(self._published(centres), centres):
-                        return Fitted(descent, visit.answers[0], visit.sums, None)
-                    return self._score(descent)
-                centres = self._iterate_near_boundaries(centres, moved, visit)
-                progress.expect(min(2, max_iter - iteration + 1))
-            return self._score(Descent(centres, max_iter, False))
+            start = Fitted(Descent(centres, [], False), np.empty(0), np.empty(0), None)
+            fitted = checkpoint.loop("rounds", start, read_once, finished)
+            centres, _, converged = fitted.descent
+            scored = converged and np.array_equal(self._published(centres), centres)
+            return fitted if scored else self._score(fitted.descent)
 
     def _is_settled(self, centres: Array, moved: Array, visit: Pass) -> bool:
         """Whether the next step is too short, or gains too little, to be worth a read."""
@@ -168,6 +177,7 @@ def fit_kmeans(table: Table, settings: Settings, rng: np.random.Generator) -> Fi
     named = isinstance(settings.init, str)
     refined = settings.init == "auto" if named else False
     size = sample_rows(table, settings.k, settings.max_iter, refined) if named else 0
-    found = survey(table, size, draw_seed(rng))
-    runs = (_Run(table, found, settings, draw_seed(rng)).fit() for _ in range(settings.n_init))
-    return min(runs, key=lambda run: run.errors.sum())
+    found = checkpoint.remember("survey", partial(survey, table, size, draw_seed(rng)))
+    runs = (_Run(table, found, settings, draw_seed(rng)).fit for _ in range(settings.n_init))
+    fits = (checkpoint.remember(f"run-{number}", run) for number, run in enumerate(runs))
+    return min(fits, key=lambda fitted: fitted.errors.sum())

@@ -1,13 +1,12 @@
 """Lloyd's iterations over a table: assign the rows, merge the sums, move the centres."""
 
-import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import progress
+from ..engine import checkpoint, progress
 from ..engine.shard import Block, Shard
 from ..engine.table import Table
 from ..numeric.jit import Array, frozen
@@ -32,7 +31,7 @@ class Descent(NamedTuple):
     """Where iterations ended."""
 
     centres: Array
-    n_iter: int
+    shifts: list[float]  # The centres' squared moves, summed, in each iteration.
     converged: bool
 
 
@@ -122,19 +121,30 @@ def squared_shift(a: Array, b: Array) -> float:
 
 
 def lloyd(
-    table: Table, centres: Array, max_iter: int, tolerance: float, settled: Array | None = None
+    table: Table,
+    centres: Array,
+    max_iter: int,
+    tolerance: float,
+    settled: Array | None = None,
+    resumable: bool = False,
 ) -> Descent:
     """Iterate until the centres' squared shift is within the tolerance.
 
     `settled` holds the sums of further rows, which keep their clusters.
     """
-    first_shift = math.inf
-    for iteration in range(1, max_iter + 1):
-        sums = assign(table, centres).sums
-        moved = next_centres(table, centres, sums if settled is None else merge_sums(sums, settled))
-        shift, centres = squared_shift(moved, centres), moved
-        if shift <= tolerance:
-            return Descent(centres, iteration, True)
-        first_shift = shift if iteration == 1 else first_shift
-        progress.expect_decay(iteration, max_iter, first_shift, shift, tolerance)
-    return Descent(centres, max_iter, False)
+
+    def iterate(state: Descent) -> Descent:
+        sums = assign(table, state.centres).sums
+        moved = next_centres(
+            table, state.centres, sums if settled is None else merge_sums(sums, settled)
+        )
+        shifts = [*state.shifts, squared_shift(moved, state.centres)]
+        progress.expect_decay(len(shifts), max_iter, shifts[0], shifts[-1], tolerance)
+        return Descent(moved, shifts, shifts[-1] <= tolerance)
+
+    def finished(state: Descent) -> bool:
+        return state.converged or len(state.shifts) >= max_iter
+
+    return checkpoint.loop(
+        "lloyd" if resumable else None, Descent(centres, [], False), iterate, finished
+    )

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ..data.inputs import as_labels
 from ..engine import progress
 from ..engine.shard import Block
 from ..engine.table import Table
 from ..numeric.jit import Array
 from ..numeric.spaces import Embedded
 from ..parameters import require_choice
+from ..readers.inputs import as_labels
 from .blockwise import Tally, merge_tallies, tally
 
-_AVERAGES = {
+_AVERAGES: dict[str, Any] = {
     "arithmetic": lambda a, b: (a + b) / 2,
     "geometric": lambda a, b: np.sqrt(a * b),
     "min": min,

@@ -20,7 +20,8 @@ class Tally(NamedTuple):
 
 def tally(columns: Array, counts: Array | None = None) -> Tally:
     """Count the distinct rows of columns given as (columns, n)."""
-    codes, axes = np.zeros(columns.shape[1], np.int64), []
+    codes = np.zeros(columns.shape[1], np.int64)
+    axes: list[Array] = []
     for column in columns:
         low, high = int(column.min()), int(column.max())
         if high - low < 2**20:

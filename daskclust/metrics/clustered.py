@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..data.inputs import as_labels, as_rows
 from ..engine import progress
 from ..engine.shard import Block, embed
 from ..engine.table import Table
@@ -17,6 +16,7 @@ from ..numeric.jit import Array, frozen
 from ..numeric.sampling import uniforms
 from ..numeric.spaces import Embedded, Space
 from ..numeric.sums import add_rows, group_means, merge_sums, zero_sums
+from ..readers.inputs import as_labels, as_rows
 from .blockwise import Tally, merge_tallies, scatter_about, tally
 
 T = TypeVar("T")

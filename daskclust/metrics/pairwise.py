@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from ..data.inputs import as_rows
 from ..data.source import DaskSource, Source
 from ..engine.metric_spaces import (
     DISTANCES,
@@ -24,6 +23,7 @@ from ..numeric.jit import Array
 from ..numeric.norms import SQUARES, Norm
 from ..numeric.spaces import Space, result_dtype
 from ..parameters import require_choice
+from ..readers.inputs import as_rows
 
 METRICS = (*DISTANCES, "haversine", "geographic")
 _LAZY_SIDE = 2048
@@ -118,5 +118,10 @@ def pairwise_distances(
     points = Points(embed(distance.space, second.parts([0, second.shape[0]], False)[1][0], 0))
     measure = partial(_to_points, points=points, distance=distance, dtype=dtype)
     return map_rows(
-        first, distance.space, measure, dtype, second.shape[0], 4 * np.prod(second.shape)
+        first,
+        distance.space,
+        measure,
+        dtype,
+        second.shape[0],
+        4 * second.shape[0] * second.shape[1],
     )

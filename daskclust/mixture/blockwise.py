@@ -225,7 +225,7 @@ class Summariser:
         out = Summary(0.0, 0.0, np.zeros((k, d + 1)), np.zeros(self._second_shape))
         labels = np.empty(0, np.int32) if labels is None else labels
         scale = float(weights.max()) or 1.0
-        totals = _summarise(
+        likelihood, worst = _summarise(
             frozen(rows), weights, labels, self._model, self._strip, self._batch, scale, out
         )
-        return Summary(*totals, out.first, out.second)
+        return Summary(likelihood, worst, out.first, out.second)

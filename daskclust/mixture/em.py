@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import progress
+from ..engine import checkpoint, progress
 from ..engine.shard import Shard, fold
 from ..engine.table import Table
 from ..numeric.jit import Array
@@ -144,17 +144,23 @@ class EM:
         factors = family.factorise(covariances, about + shift, self.reg_covar)
         return Mixture(weights / weights.sum(), about + shift, covariances, factors)
 
-    def ascend(self, mixture: Mixture, max_iter: int, tol: float) -> Ascent:
+    def ascend(
+        self, mixture: Mixture, max_iter: int, tol: float, resumable: bool = False
+    ) -> Ascent:
         """Step until the mean log-likelihood changes by less than `tol`."""
-        history: list[float] = []
-        for iteration in range(1, max_iter + 1):
-            likelihood, mixture = self.step(mixture)
-            history.append(likelihood)
-            if iteration > 1:
-                change = abs(history[-1] - history[-2])
-                if change < tol:
-                    return Ascent(mixture, history, True)
-                progress.expect_decay(
-                    iteration, max_iter, abs(history[1] - history[0]), change, tol
-                )
-        return Ascent(mixture, history, False)
+
+        def iterate(state: Ascent) -> Ascent:
+            likelihood, mixture = self.step(state.mixture)
+            history = [*state.history, float(likelihood)]
+            if len(history) == 1:
+                return Ascent(mixture, history, False)
+            change = abs(history[-1] - history[-2])
+            progress.expect_decay(len(history), max_iter, abs(history[1] - history[0]), change, tol)
+            return Ascent(mixture, history, change < tol)
+
+        def finished(state: Ascent) -> bool:
+            return state.converged or len(state.history) >= max_iter
+
+        return checkpoint.loop(
+            "em" if resumable else None, Ascent(mixture, [], False), iterate, finished
+        )

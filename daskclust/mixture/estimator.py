@@ -10,7 +10,6 @@ from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.inputs import as_rows, as_weights
 from ..data.source import Source
 from ..engine import progress
 from ..engine.rowwise import map_rows
@@ -32,6 +31,7 @@ from ..parameters import (
     require_number,
     require_rows,
 )
+from ..readers.inputs import as_rows, as_weights
 from .em import evaluate_rows, precision_for
 from .families import FAMILIES, Family, Mixture
 from .fit import Given, Settings, fit_mixture
@@ -157,7 +157,7 @@ class GaussianMixture(DensityMixin, Estimator):
             self.precisions_ = family.precisions(ascent.mixture.factors)
         del table
 
-        self._adopt_columns(X, source)
+        self._adopt_columns(source)
         self.weights_, self.means_, self.covariances_, self.precisions_cholesky_ = ascent.mixture
         self.cluster_weights_ = self.weights_ * weight
         self.lower_bounds_ = [float(value) for value in ascent.history]
@@ -171,6 +171,12 @@ class GaussianMixture(DensityMixin, Estimator):
                 stacklevel=2,
             )
         return self
+
+    def plan(self, source: Source, weights: Source | None) -> tuple[Table, int]:
+        require_rows(source, "n_components", self.n_components)
+        family = FAMILIES[self.covariance_type](int(self.n_components), source.shape[1])
+        self._given(family)
+        return self._table(source, weights, family, hold=False), 0
 
     @property
     def lower_bound_(self) -> float:
@@ -200,11 +206,11 @@ class GaussianMixture(DensityMixin, Estimator):
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion on `X`. Lower is better."""
         likelihood, weight = self._log_likelihood(X, sample_weight)
-        return float(-2 * likelihood + self._n_parameters() * np.log(weight))
+        return float(-2 * likelihood + self.n_parameters * np.log(weight))
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Akaike's information criterion on `X`. Lower is better."""
-        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self.n_parameters
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Draw rows from the mixture. Return them, and their components, in component order."""
@@ -235,7 +241,9 @@ class GaussianMixture(DensityMixin, Estimator):
             factors = family.factorise(covariances, np.zeros((family.k, family.d)), 1e-300)
         return Given(weights, means, covariances, factors)
 
-    def _table(self, source: Source, weights: Source | None, family: Family) -> Table:
+    def _table(
+        self, source: Source, weights: Source | None, family: Family, hold: bool = True
+    ) -> Table:
         # Parameters and their layout, summaries along a path of the merge tree, and a strip.
         moments = int(np.prod(family.second_shape)) + 8 * family.k * family.d
         summary_bytes = 80 * moments + 2048 * (family.k + family.d)
@@ -246,7 +254,12 @@ class GaussianMixture(DensityMixin, Estimator):
             "use covariance_type='diag', or reduce the features by PCA",
         )
         return Table(
-            source, weights, work=_work(family), summary_bytes=summary_bytes, scheduler=scheduler
+            source,
+            weights,
+            work=_work(family),
+            summary_bytes=summary_bytes,
+            hold=hold,
+            scheduler=scheduler,
         )
 
     @property
@@ -257,11 +270,14 @@ class GaussianMixture(DensityMixin, Estimator):
     def _mixture(self) -> Mixture:
         return Mixture(self.weights_, self.means_, self.covariances_, self.precisions_cholesky_)
 
-    def _n_parameters(self) -> int:
+    @property
+    def n_parameters(self) -> int:
+        """The number of free parameters."""
         family = self._family
         return family.n_parameters + family.k * family.d + family.k - 1
 
-    def _evaluator(self, source: Source, wanted: str) -> Any:
+    def evaluator(self, source: Source, wanted: str) -> Any:
+        """A function that gives one field of an `Evaluation` for a block of a source."""
         family, mixture = self._family, self._mixture
         with one_blas_thread():
             model = family.lay_out(
@@ -270,14 +286,14 @@ class GaussianMixture(DensityMixin, Estimator):
         return partial(evaluate_rows, family=family, mixture=mixture, model=model, wanted=wanted)
 
     def _per_row(self, source: Source, wanted: str, dtype: Any, width: int | None = None) -> Any:
-        function = partial(_as_dtype, function=self._evaluator(source, wanted), dtype=dtype)
+        function = partial(_as_dtype, function=self.evaluator(source, wanted), dtype=dtype)
         return map_rows(source, Space(), function, dtype, width, _work(self._family))
 
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         source = self._new_rows(X)
-        weights = as_weights(sample_weight, source.shape[0])
+        weights = self._new_weights(source, sample_weight)
         table = Table(source, weights, work=_work(self._family), hold=False)
-        total = partial(_sum_log_densities, function=self._evaluator(source, "log_densities"))
+        total = partial(_sum_log_densities, function=self.evaluator(source, "log_densities"))
         with progress.stage("scoring"):
             likelihood, weight = table.reduce(total, operator.add)
         require_weight(weight)

@@ -1,10 +1,11 @@
 """The order of passes in a mixture's fit."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import progress
+from ..engine import checkpoint, progress
 from ..engine.survey import Survey, survey
 from ..engine.table import Table
 from ..kmeans import search as kmeans
@@ -101,15 +102,21 @@ def _start(em: EM, found: Survey, settings: Settings, rng: np.random.Generator) 
 def fit_mixture(table: Table, settings: Settings, rng: np.random.Generator) -> tuple[Ascent, float]:
     """Fit from each start, and keep the most likely. Also give the rows' total weight."""
     whole = all(value is not None for value in settings.given)
-    found = survey(table, 0 if whole else _sample_rows(table, settings.family), draw_seed(rng))
+    size = 0 if whole else _sample_rows(table, settings.family)
+    found = checkpoint.remember("survey", partial(survey, table, size, draw_seed(rng)))
     weight = found.moments.weight
     em = EM(table, type(settings.family), settings.reg_covar, min(1, weight / found.n_weighted))
 
-    def run() -> Ascent:
+    def run(seed: int) -> Ascent:
         with progress.stage("choosing a start", 50):
-            start = Mixture._make(settings.given) if whole else _start(em, found, settings, rng)
+            search = partial(_start, em, found, settings, np.random.default_rng(seed))
+            start = Mixture._make(settings.given) if whole else checkpoint.remember("start", search)
         with progress.stage("iterating", settings.max_iter if whole else 3):
-            return em.ascend(start, settings.max_iter, settings.tol)
+            return em.ascend(start, settings.max_iter, settings.tol, resumable=True)
 
-    runs = (run() for _ in range(1 if whole else settings.n_init))
+    seeds = [draw_seed(rng) for _ in range(1 if whole else settings.n_init)]
+    runs = (
+        checkpoint.remember(f"run-{number}", partial(run, seed))
+        for number, seed in enumerate(seeds)
+    )
     return max(runs, key=lambda ascent: ascent.history[-1:]), weight

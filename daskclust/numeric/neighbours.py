@@ -66,7 +66,7 @@ def _count(
     for leaf in range(len(queries.sizes)):
         members, open_rows, most = queries.members[leaf], 0, 0
         for t in range(queries.sizes[leaf]):
-            open_rows |= np.int64(lacking[members[t]] > 0) << t
+            open_rows |= int(lacking[members[t]] > 0) << t
             most = max(most, lacking[members[t]])
         begin(walk, queries, leaf, limit)
         top = push_others(walk, tree, leaf, open_rows, True) if same else 0
@@ -91,7 +91,7 @@ def _count(
                 if mask & ~counted:
                     top = push_children(walk, top, queries, leaf, tree, node, mask & ~counted)
             while counted:
-                t, weight = lowest_bit(counted), totals[node]
+                t, weight = lowest_bit(counted), int(totals[node])
                 counted &= counted - 1
                 if other >= 0:
                     found = within(
@@ -99,7 +99,7 @@ def _count(
                     )
                     weight = _weight_of(tree, other, found, weights)
                 lacking[members[t]] -= weight
-                open_rows &= ~(np.int64(lacking[members[t]] <= 0) << t)
+                open_rows &= ~(int(lacking[members[t]] <= 0) << t)
 
 
 class _Linking(NamedTuple):
@@ -160,7 +160,7 @@ def _group(walk: Walk, side: _Linking, limit: float, parents: Array) -> None:
             continue
         rest = 0
         for t in range(tree.sizes[leaf]):
-            rest |= np.int64(_element(side, leaf, t) >= 0) << t
+            rest |= int(_element(side, leaf, t) >= 0) << t
         side.taking_part[leaf], side.uniform[node] = rest, _MIXED if rest else _NONE
         if rest and limit >= 0:
             begin(walk, tree, leaf, limit)

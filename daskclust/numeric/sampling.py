@@ -62,6 +62,12 @@ def subsample(sample: Sample, count: int, seed: int) -> Sample:
     return thin(sample, count / len(sample.rows) / 2, count / sample.weights.sum() / 2, seed)
 
 
+def by_weight(weights: Array, count: int) -> Array:
+    """Positions at even steps of the cumulative weight, so a heavy row counts as its copies."""
+    ends = weights.cumsum()
+    return np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
+
+
 def draw_seed(rng: np.random.Generator) -> int:
     """A seed for draws by row number."""
     return int(rng.integers(2**63))

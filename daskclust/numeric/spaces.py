@@ -17,9 +17,13 @@ EARTH_RADIUS = 6_371_008.8  # The mean, in metres.
 class BadRowError(InputError):
     """A row without a distance. The reader of the block turns `row` into a place in the input."""
 
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(row, problem)
-        self.row, self.problem = row, problem
+    def __init__(self, row: int, problem: str, column: int = 0) -> None:
+        super().__init__(row, problem, column)
+        self.row, self.problem, self.column = row, problem, column
+
+    def explain(self, names: list[str] | None = None) -> str:
+        """What is wrong with the row, and the cure."""
+        return self.problem.replace("{column}", repr(names[self.column] if names else self.column))
 
 
 def working_dtype(dtype: Any) -> np.dtype[Any]:
@@ -49,11 +53,12 @@ def _require_finite(rows: Array) -> None:
         row, column = divmod(int((np.abs(rows) <= limit).argmin()), rows.shape[1])
         value = rows[row, column]
         if np.isfinite(value):
-            problem = f"holds {value:g} in column {column}. Rescale to below {LARGEST_VALUE:g}."
+            fault, cure = f"{value:g}", f"Rescale to below {LARGEST_VALUE:g}."
+        elif np.isnan(value):
+            fault, cure = "NaN", "Fill in missing values, or skip such rows with `missing: skip`."
         else:
-            name = "NaN" if np.isnan(value) else "infinity"
-            problem = f"holds {name} in column {column}. Remove such rows or fill in their values."
-        raise BadRowError(row, problem)
+            fault, cure = "infinity", "Remove such rows, or correct their values."
+        raise BadRowError(row, f"holds {fault} in column {{column}}. {cure}", column)
 
 
 class Space:

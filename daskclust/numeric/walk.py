@@ -64,7 +64,7 @@ def flagged(tree: Tree, leaf: int, flags: Array) -> int:
     """The set of a leaf's rows whose flag is true."""
     mask = 0
     for t in range(tree.sizes[leaf]):
-        mask |= np.int64(flags[tree.members[leaf, t]]) << t
+        mask |= int(flags[tree.members[leaf, t]]) << t
     return mask
 
 
@@ -80,13 +80,11 @@ def set_limit(walk: Walk, queries: Tree, leaf: int, t: int, limit: float) -> Non
     """Say how far one query reaches. A negative limit reaches nothing."""
     walk.limits[t] = maybe = sure = limit
     if len(walk.tile):
-        norm, scaled = queries.norms[leaf, t], limit * walk.scale * walk.scale
+        norm, scaled = float(queries.norms[leaf, t]), limit * walk.scale * walk.scale
         margin = walk.slack * norm + 1e-32 if norm < FAR**2 / 2 else np.inf
         maybe = (scaled + margin) / (1 - 2 * walk.relative) if limit >= 0 else -np.inf
         sure = (
-            min((scaled - margin) / (1 + 2 * walk.relative), FAR**2 / 100)
-            if margin < np.inf
-            else -np.inf
+            min((scaled - margin) / (1 + 2 * walk.relative), 1e28) if margin < np.inf else -np.inf
         )
     elif walk.norm.kind == POWERS and limit >= 0:
         radius = walk.norm.unit * limit ** (1 / walk.norm.p)

@@ -97,12 +97,14 @@ def given_start(run: Run) -> str:
         "full": (FULL + DOUBLE, NARROW | {"lidar_lone_star": 16, "pixels_retina": 8}),
         "diag": (DIAGONAL + DOUBLE, NARROW | {"wordllama_tokens": 32}),
     }
-    results = {
-        case.name: race(run, case, sides, log_likelihood)
-        for kind, (synthetic, named) in plan.items()
-        for case in _of_kind(kind, cases(run, synthetic, named))
-    }
-    return comparison(results, "mean log-likelihood, less the peer's", _gain)
+    results, failed = {}, []
+    for kind, (synthetic, named) in plan.items():
+        for case in _of_kind(kind, cases(run, synthetic, named, "float64")):
+            try:
+                results[case.name] = race(run, case, sides, log_likelihood)
+            except RuntimeError as error:
+                failed.append(f"\n\noneDAL stops on {case.name}: {str(error).strip()}.")
+    return comparison(results, "mean log-likelihood, less the peer's", _gain) + "".join(failed)
 
 
 def default_fit(run: Run) -> str:
@@ -111,7 +113,7 @@ def default_fit(run: Run) -> str:
     plan = {"full": FULL, "tied": FULL[:2], "diag": FULL[:1] + DIAGONAL, "spherical": FULL[:2]}
     tables = []
     for kind, synthetic in plan.items():
-        found = _of_kind(kind, cases(run, synthetic, NARROW))
+        found = _of_kind(kind, cases(run, synthetic, NARROW, "float64"))
         results = {case.name: race(run, case, sides, log_likelihood) for case in found}
         tables.append(comparison(results, "mean log-likelihood, less the peer's", _gain))
     return "\n\n".join(tables)

@@ -52,11 +52,11 @@ def blobs(n: int, d: int, k: int, seed: int, dtype: str = "float32", part: int =
     return rows
 
 
-def real(run: Run, name: str) -> np.ndarray:
+def real(run: Run, name: str, dtype: str = "float32") -> np.ndarray:
     """A real data set, in a float dtype that every peer takes."""
     assert run.data is not None
     rows = np.load(run.data / "real" / f"{name}.npz")["X"]
-    return rows if rows.dtype == np.float64 else rows.astype(np.float32)
+    return rows if rows.dtype == np.float64 else rows.astype(dtype)
 
 
 def size(n: int) -> str:
@@ -64,18 +64,18 @@ def size(n: int) -> str:
 
 
 def cases(
-    run: Run, synthetic: Sequence[tuple[int, int, int, str]], named: Mapping[str, int]
+    run: Run, synthetic: Sequence[tuple[int, int, int, str]], named: Mapping[str, int], dtype: str = "float32"
 ) -> Iterator[Case]:
     """Blobs of each (rows, features, k, dtype), then the real sets if there is a data folder."""
     makers = {
-        f"blobs {size(n)}×{d} {dtype}, k={k}": (
+        f"blobs {size(n)}×{d} {kind}, k={k}": (
             k,
-            functools.partial(blobs, n, d, k, run.seed, dtype),
+            functools.partial(blobs, n, d, k, run.seed, kind),
         )
-        for n, d, k, dtype in synthetic
+        for n, d, k, kind in synthetic
     }
     for name, k in named.items() if run.data else ():
-        makers[f"{name}, k={k}"] = (k, functools.partial(real, run, name))
+        makers[f"{name}, k={k}"] = (k, functools.partial(real, run, name, dtype))
     for number, (name, (k, make)) in enumerate(makers.items()):
         if run.wants(name):
             path = run.scratch / f"{number}.npy"

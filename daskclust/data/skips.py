@@ -1,0 +1,98 @@
+"""Rows that are left out of a fit, and put back in its results."""
+
+import uuid
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from ..numeric.jit import Array
+
+SKIPPED = -2
+
+
+class Mask(NamedTuple):
+    """Which of a block's rows are kept. The bits are compressed, for the driver's sake."""
+
+    n_rows: int
+    n_kept: int
+    bits: Array
+
+    @classmethod
+    def of(cls, kept: Array) -> "Mask":
+        """Pack flags."""
+        bits = zlib.compress(np.packbits(kept).tobytes(), 1)
+        return cls(len(kept), int(np.count_nonzero(kept)), np.frombuffer(bits, np.uint8))
+
+    def flags(self) -> Array:
+        """Unpack them."""
+        packed = np.frombuffer(zlib.decompress(self.bits.tobytes()), np.uint8)
+        return np.unpackbits(packed, count=self.n_rows).view(bool)
+
+
+def _keep(values: Array, mask: Mask) -> Array:
+    return values if mask.n_kept == mask.n_rows else values.compress(mask.flags(), axis=0)
+
+
+def _spread(values: Array, mask: Mask) -> Array:
+    filler = {"f": np.nan, "b": False}.get(values.dtype.kind, SKIPPED)
+    out = np.full((mask.n_rows, *values.shape[1:]), filler, values.dtype)
+    out[mask.flags()] = values
+    return out
+
+
+class Skips(NamedTuple):
+    """A mask for each block of an input."""
+
+    masks: list[Mask]
+
+    @property
+    def edges(self) -> list[int]:
+        """The blocks' edges in the input."""
+        return np.cumsum([0, *(mask.n_rows for mask in self.masks)]).tolist()  # type: ignore[no-any-return]
+
+    def keep(self, values: Any) -> Any:
+        """Take the skipped rows out of an array."""
+        return self._map(_keep, values, "n_rows", "n_kept")
+
+    def spread(self, values: Any) -> Any:
+        """Put them back, as -2, NaN or False."""
+        return self._map(_spread, values, "n_kept", "n_rows")
+
+    def _map(
+        self, function: Callable[[Array, Mask], Array], values: Any, before: str, after: str
+    ) -> Any:
+        sizes, new_sizes = (
+            tuple(getattr(mask, field) for mask in self.masks) for field in (before, after)
+        )
+        if isinstance(values, np.ndarray):
+            parts = np.split(values, np.cumsum(sizes)[:-1])
+            return np.concatenate(
+                [function(part, mask) for part, mask in zip(parts, self.masks, strict=True)]
+            )
+        rest, name = values.shape[1:], f"skip-{uuid.uuid4().hex}"
+        # Dask's rechunking mislays empty chunks, so those are made here.
+        filled = tuple(filter(None, sizes))
+        if (
+            tuple(filter(None, values.chunks[0])) != filled
+            or 0 in values.chunks[0]
+            or values.numblocks[1:] > (1,)
+        ):
+            values = values.rechunk((filled or (0,), *rest), method="tasks")
+        numbers, zeros = iter(range(len(filled))), (0,) * len(rest)
+        graph = {}
+        for i, (size, mask) in enumerate(zip(sizes, self.masks, strict=True)):
+            part = (
+                TaskRef((values.name, next(numbers), *zeros))
+                if size
+                else np.empty((0, *rest), values.dtype)
+            )
+            graph[name, i, *zeros] = Task((name, i, *zeros), function, part, mask)
+        layers = HighLevelGraph.from_collections(name, graph, [values])
+        return da.Array(
+            layers, name, (new_sizes, *((length,) for length in rest)), meta=values._meta
+        )

@@ -1,0 +1,230 @@
+"""Describing a result's clusters in the input's own units, from one pass over rows and labels."""
+
+import csv
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from ..data.skips import SKIPPED
+from ..data.source import DaskSource, Source
+from ..engine import progress
+from ..engine.metric_spaces import space_for
+from ..engine.shard import Block, embed
+from ..engine.table import Table
+from ..errors import InputError
+from ..numeric.distances import own_squared_distances
+from ..numeric.jit import Array
+from ..numeric.sampling import largest, uniforms
+from ..numeric.spaces import Embedded, Globe, Space
+from ..readers.dataset import Dataset
+from .algorithms import ALGORITHMS, name_of
+from .blockwise import NEAREST, Groups, measure_groups, merge_groups, merge_nearest, nearest_rows
+
+SHOWN_CLUSTERS, SAMPLE_ROWS = 50, 4000
+
+
+class ModelView(NamedTuple):
+    """How a model sees the input's rows."""
+
+    prepare: Any
+    space: Space
+
+    @classmethod
+    def of(cls, model: Any) -> "ModelView":
+        """The view of a fitted model."""
+        space = space_for(getattr(model, "metric", "euclidean"), getattr(model, "_whitening", None))
+        return cls(model.preprocessor_.row_function(), space)
+
+    def __call__(self, rows: Array) -> Array:
+        return self.space.embed(rows if self.prepare is None else self.prepare(rows))
+
+
+class Profile(NamedTuple):
+    """What a report shows."""
+
+    names: list[str]
+    sizes: Array  # Of the largest clusters, at most a million, in falling order.
+    n_noise: int
+    n_skipped: int
+    shown: Array  # The labels of the largest few, which the next two fields describe.
+    groups: Groups
+    nearest: Array
+    sample: Array  # As the model sees the rows.
+    sample_labels: Array
+
+
+class _Findings(NamedTuple):
+    groups: Groups
+    nearest: tuple[Array, Array]
+    others: Array  # The counts of skipped rows and of noise.
+    samples: list[tuple[Array, Array]]
+
+
+def _examine(
+    block: Block, clusters: range, view: ModelView, centres: Array | None, chance: float
+) -> _Findings:
+    labels, k = block.labels.ravel(), len(clusters)
+    numbers, rows, weights = (
+        np.arange(block.start, block.start + len(labels)),
+        block.rows,
+        block.weights,
+    )
+    drawn = np.flatnonzero((uniforms(0, block.start, len(labels)) < chance) & (labels != SKIPPED))
+    sample = view(embed(Space(), rows[drawn], 0)), labels[drawn]
+    others = np.array([np.count_nonzero(labels == label) for label in (SKIPPED, -1)])
+    if labels.min() < clusters.start or labels.max() >= clusters.stop:
+        kept = np.flatnonzero((labels >= clusters.start) & (labels < clusters.stop))
+        labels, numbers, rows, weights = (
+            x.take(kept, axis=0) for x in (labels, numbers, rows, weights)
+        )
+    rows, own = embed(Space(), rows, numbers), (labels - clusters.start).astype(np.int32)
+    squares = np.empty(0) if centres is None else own_squared_distances(view(rows), own, centres)
+    # Degrees do not average across the date line, but points of the sphere do.
+    measured = np.hstack([rows, view(rows)]) if isinstance(view.space, Globe) else rows
+    return _Findings(
+        measure_groups(measured, weights, own, k),
+        nearest_rows(squares, numbers, own, k),
+        others,
+        [sample],
+    )
+
+
+def _merge(a: _Findings, b: _Findings) -> _Findings:
+    return _Findings(
+        merge_groups(a.groups, b.groups),
+        merge_nearest(a.nearest, b.nearest),
+        a.others + b.others,
+        a.samples + b.samples,
+    )
+
+
+class _Profiler:
+    def __init__(self, model: Any, dataset: Dataset, labels: Source) -> None:
+        self.model, self.view, self.algorithm = (
+            model,
+            ModelView.of(model),
+            ALGORITHMS[name_of(model)],
+        )
+        self.rows, self.labels, self.weights = dataset.rows, labels, dataset.weights
+        self.weighted, d = self.weights is not None, self.rows.shape[1]
+        if self.weights is not None:  # A skipped row's weight may be missing.
+            self.weights = DaskSource(da.nan_to_num(self.weights.to_dask()))
+        self.names = self.rows.names or list(map(str, range(d)))
+        self.cluster_bytes = 200 * (d + NEAREST)
+
+    def examine(self, clusters: range, centres: Array | None) -> _Findings:
+        size, chance = len(clusters) * self.cluster_bytes, SAMPLE_ROWS / self.rows.shape[0]
+        table = Table(
+            self.rows,
+            self.weights,
+            Embedded(),
+            labels=self.labels,
+            work=500,
+            summary_bytes=size,
+            hold=False,
+        )
+        with progress.stage("describing the clusters"):
+            return table.reduce(
+                partial(
+                    _examine, clusters=clusters, view=self.view, centres=centres, chance=chance
+                ),
+                _merge,
+            )
+
+    def embedded(self, centres: Array, as_input: bool) -> Array | None:
+        """Centres as the model sees rows, unless one of them has no direction."""
+        try:
+            return np.array(
+                self.view(centres) if as_input else self.view.space.embed(centres), np.float64
+            )
+        except InputError:
+            return None
+
+    def describe(self, clusters: range) -> tuple[_Findings, Array]:
+        """Examine some clusters. Also give the columns that follow `size` in clusters.csv."""
+        known = (
+            self.algorithm.centres
+            and self.algorithm.centres(self.model)[clusters.start : clusters.stop]
+        )
+        found = self.examine(
+            clusters, None if known is None else self.embedded(known, as_input=False)
+        )
+        sizes, weights, means, scatter = found.groups
+        with np.errstate(invalid="ignore", divide="ignore"):
+            variances = scatter / weights[:, None]
+        space, radii = self.view.space, []
+        if isinstance(space, Globe):
+            radii = [space.distance(variances[:, 2:].sum(axis=1))[:, None]]
+            means, scatter, variances = (
+                space.to_input(means[:, 2:]),
+                scatter[:, :2],
+                variances[:, :2],
+            )
+        if known is None and clusters:
+            found = found._replace(
+                nearest=self.examine(clusters, self.embedded(means, as_input=True)).nearest
+            )
+        columns = [np.where(weights[:, None] > 0, means, np.nan), np.sqrt(variances), *radii]
+        groups = Groups(sizes, weights, means, scatter)
+        return found._replace(groups=groups), np.hstack(
+            [weights[:, None]] * self.weighted + columns
+        )
+
+    def header(self) -> list[str]:
+        # The prefixes also keep a spreadsheet from taking a column's name for a formula.
+        per_column = [f"{kind}_{name}" for kind in ("mean", "std") for name in self.names]
+        space = self.view.space
+        radius = (
+            [f"radius_{'metres' if space.geographic else 'radians'}"]
+            if isinstance(space, Globe)
+            else []
+        )
+        return ["cluster", "size", *["weight"] * self.weighted, *per_column, *radius]
+
+
+def profile_clusters(
+    model: Any, dataset: Dataset, labels: Source, path: Path, budget: int
+) -> Profile:
+    """Write clusters.csv, and gather what the report needs."""
+    profiler = _Profiler(model, dataset, labels)
+    k, batch = (
+        getattr(model, profiler.algorithm.size),
+        max(SHOWN_CLUSTERS, budget // profiler.cluster_bytes),
+    )
+    sizes, candidates = np.zeros(0, np.int64), []
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(profiler.header())
+        # More clusters than fit in memory take a pass for each batch.
+        for first in range(0, max(k, 1), batch):
+            clusters = range(first, min(first + batch, k))
+            found, columns = profiler.describe(clusters)
+            for label, size, values in zip(
+                clusters, found.groups.sizes.tolist(), columns, strict=True
+            ):
+                writer.writerow(
+                    [label, size, *(value if value == value else "" for value in values.tolist())]
+                )
+            sizes = np.sort(np.r_[sizes, found.groups.sizes])[::-1][: 10**6]
+            top = largest(found.groups.sizes, SHOWN_CLUSTERS)
+            candidates.append(
+                [first + top, found.nearest[1][top], *(field[top] for field in found.groups)]
+            )
+    shown, nearest, *groups = map(np.concatenate, zip(*candidates, strict=True))
+    top, (n_skipped, n_noise) = largest(groups[0], SHOWN_CLUSTERS), found.others.tolist()
+    sample, sample_labels = map(np.concatenate, zip(*found.samples, strict=True))
+    groups_shown = Groups(*(field[top] for field in groups))
+    return Profile(
+        profiler.names,
+        sizes,
+        n_noise,
+        n_skipped,
+        shown[top],
+        groups_shown,
+        nearest[top],
+        sample,
+        sample_labels,
+    )

@@ -1,0 +1,144 @@
+"""Writing the results that have one entry a row."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+
+from ..data.source import ReadSource, Source
+from ..data.stores import mark, plan_write
+from ..data.zarr_source import GridSource, ZarrSource
+from ..engine.rowwise import run_writes
+from ..errors import InputError
+from ..numeric.jit import Array
+from ..readers.dataset import Dataset, Grid
+
+FORMAT_VERSION = 1
+_GROUP_BYTES = 2**24
+
+
+def grid_of(dataset: Dataset) -> Grid:
+    """The shape that results take."""
+    return dataset.grid or Grid(dataset.rows.shape[:1], ("row",))
+
+
+def _shaped(values: da.Array, shape: tuple[int, ...]) -> da.Array:
+    if len(shape) == 1:
+        return values
+    line, rest = int(np.prod(shape[1:])), values.shape[1:]
+    if any(size % line for size in values.chunks[0]):
+        values = values.rechunk({0: max(1, max(values.chunks[0]) // line) * line}, method="tasks")
+    return values.reshape(*shape, *rest)
+
+
+def write_result(columns: dict[str, Any], dataset: Dataset, rows: Source, location: str) -> None:
+    """Write labels and extras, in the input's shape and with its coordinates."""
+    grid = grid_of(dataset)
+    if clash := set(columns) & {*grid.coordinates, *grid.dimensions}:
+        raise InputError(
+            f"The input has a coordinate named {min(clash)!r}, like a result. Rename it."
+        )
+    zarr.create_group(location)
+    if grid.copy_coordinates:
+        grid.copy_coordinates(location)
+    others = [name for name in grid.coordinates if name not in grid.dimensions]
+    attributes = {"coordinates": " ".join(others)} if others else {}
+    work = [
+        plan_write(
+            _shaped(da.asarray(values), grid.shape),
+            location,
+            name,
+            [*grid.dimensions, "cluster"][: len(grid.shape) + values.ndim - 1],
+            attributes=attributes,
+        )
+        for name, values in columns.items()
+    ]
+    run_writes(work, rows)
+    mark(location, "result", format_version=FORMAT_VERSION)
+
+
+def stored_labels(location: str) -> ReadSource:
+    """The labels of a result, as one column of rows."""
+    return GridSource([zarr.open_array(location, path="labels", mode="r")], None, "error")
+
+
+def _in_groups(tables: Iterator[Any], rows: int) -> Iterator[list[Any]]:
+    group: list[Any] = []
+    for table in tables:
+        group.append(table)
+        if sum(map(len, group)) >= rows:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _as_arrow(values: Array) -> Any:
+    import pyarrow as pa
+
+    if values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    return pa.array(values, from_pandas=True)  # A skipped row's NaN becomes null.
+
+
+def write_label_table(
+    identities: Iterator[Any], names: list[str], location: str, path: Path
+) -> None:
+    """Write each row's id and file beside the stored results."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    sources = {
+        "label" if name == "labels" else name: ZarrSource(
+            zarr.open_array(location, path=name, mode="r")
+        )
+        for name in names
+    }
+    writer, start = None, 0
+    try:
+        for group in _in_groups(
+            identities, _GROUP_BYTES // (32 + sum(s.row_bytes for s in sources.values()))
+        ):
+            stop = start + sum(map(len, group))
+            columns = {
+                name: pa.chunked_array(
+                    [chunk for table in group for chunk in table[name].cast(field.type).chunks]
+                )
+                for name, field in zip(
+                    group[0].column_names,
+                    writer.schema if writer else group[0].schema,
+                    strict=False,
+                )
+            }
+            table = pa.table(
+                columns
+                | {name: _as_arrow(source.read(start, stop)) for name, source in sources.items()}
+            )
+            writer = writer or pyarrow.parquet.ParquetWriter(
+                path, table.schema, use_dictionary=["label", "source_file"]
+            )
+            writer.write_table(table)
+            start = stop
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"The ids have different types in different files ({error}). Make them alike."
+        ) from error
+    finally:
+        if writer:
+            writer.close()
+
+
+def look_up(identities: Iterator[Any], rows: Array) -> dict[int, str]:
+    """The ids, and files, of some rows."""
+    rows, found, start = np.unique(rows), {}, 0
+    for table in identities:
+        first, last = np.searchsorted(rows, [start, start + len(table)])
+        for row in rows[first:last].tolist() if table.num_columns else ():
+            cells = {name: str(table[name][row - start].as_py()) for name in table.column_names}
+            named = list(cells) != ["source_file"]
+            found[row] = " in ".join([f"row {row}"] * (not named) + list(cells.values()))
+        start += len(table)
+    return found

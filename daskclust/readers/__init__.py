@@ -1,0 +1,1 @@
+"""From paths, dataframes and arrays of any kind to rows."""

@@ -1,0 +1,233 @@
+"""Files of one table. Each is parsed once, by one task, into scratch space."""
+
+import bisect
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..data.locations import file_system, public_name
+from ..data.scratch import Scratch
+from ..data.source import ReadSource
+from ..engine import progress
+from ..engine.exchange import open_scratch, remember_in
+from ..engine.schedulers import current_scheduler, run_each
+from ..errors import InputError
+from ..numeric.jit import Array
+from .dataset import Dataset, Reading, feature_names, find_column, listing, plain
+from .table_files import CsvFile, ParquetFile, TableFile
+
+FILE_COLUMN = "source_file"
+_TASK_BYTES, _SMALL_BYTES = 2**27, 2**24
+
+
+class _Selection(NamedTuple):
+    """The columns to take from every file, by their names in the first."""
+
+    first: str
+    everything: list[str]
+    features: list[str]
+    widths: list[int]
+    weights: str | None
+    id: str | None
+    dtype: str
+
+
+class _Piece(NamedTuple):
+    """Consecutive rows of a file, in scratch space."""
+
+    name: str
+    file: int
+    first_row: int
+    n_rows: int
+    id_bytes: int
+
+
+def _positions(file: TableFile, chosen: _Selection) -> list[int]:
+    ours, theirs = (
+        {plain(name) for name in names if name} for names in (file.names, chosen.everything)
+    )
+    if ours != theirs:
+        lacking = [name for name in chosen.everything if name and plain(name) not in ours]
+        extra = [name for name in file.names if name and plain(name) not in theirs]
+        raise InputError(
+            f"The columns of {file.name} differ from those of {chosen.first}: it lacks "
+            f"{listing(lacking)} and adds {listing(extra)}. Give files with the same columns."
+        )
+    wanted = [*chosen.features, *(name for name in (chosen.weights, chosen.id) if name is not None)]
+    return [find_column(name, file.names, file.name) for name in wanted]
+
+
+def _convert(
+    kind: Any, location: str, number: int, reading: Reading, chosen: _Selection, scratch: Scratch
+) -> tuple[list[_Piece], list[str]]:
+    file: TableFile = kind(location, reading)
+    columns, d, row = _positions(file, chosen), sum(chosen.widths), 0
+    pieces: list[_Piece] = []
+    ends = np.cumsum(chosen.widths).tolist()
+    for cells in file.batches(columns):
+        if (n := len(cells[0])) == 0:
+            continue
+        name, id_bytes = f"{number}.{len(pieces)}", 0
+        features = (
+            np.empty((d, n), chosen.dtype).T if len(ends) > 1 else np.empty((n, d), chosen.dtype)
+        )
+        for position, (width, end) in enumerate(zip(chosen.widths, ends, strict=True)):
+            features[:, end - width : end] = file.numbers(
+                cells[position], columns[position], row, width
+            )
+        scratch.write(f"rows.{name}", features.ravel())
+        if chosen.weights is not None:
+            weights = file.numbers(cells[len(ends)], columns[len(ends)], row, 1)
+            scratch.write(f"weights.{name}", weights.astype(np.float64).ravel())
+        if chosen.id is not None:
+            ids, sink = pa.table({chosen.id: file.ids(cells[-1])}), pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, ids.schema) as writer:
+                writer.write_table(ids)
+            raw = np.frombuffer(sink.getvalue(), np.uint8)
+            scratch.write(f"ids.{name}", raw)
+            id_bytes = len(raw)
+        pieces.append(_Piece(name, number, row, n, id_bytes))
+        row += n
+    return pieces, file.notes
+
+
+class _Converted(ReadSource):
+    """The features or the weights of converted files."""
+
+    def __init__(
+        self,
+        scratch: Scratch,
+        part: str,
+        pieces: list[_Piece],
+        width: tuple[int, ...],
+        dtype: Any,
+        files: Any,
+    ) -> None:
+        self._starts = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
+        super().__init__((self._starts[-1], *width), dtype)
+        self._scratch, self._part, self._pieces, self._files = scratch, part, pieces, files
+
+    def read(self, start: int, stop: int) -> Array:
+        width, ranges = self.row_bytes // self.dtype.itemsize, []
+        for number in range(
+            bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
+        ):
+            piece, first = self._pieces[number], self._starts[number]
+            ranges.append(
+                (
+                    f"{self._part}.{piece.name}",
+                    max(start - first, 0) * width,
+                    min(stop - first, piece.n_rows) * width,
+                )
+            )
+        return self._scratch.read(ranges, self.dtype).reshape(-1, *self.shape[1:])
+
+    def place_of(self, row: int) -> str:
+        number = bisect.bisect_right(self._starts, row) - 1
+        piece = self._pieces[number]
+        return str(self._files[piece.file]().place_of(piece.first_row + row - self._starts[number]))
+
+
+def _identities(scratch: Scratch, pieces: list[_Piece], locations: Sequence[str]) -> Iterator[Any]:
+    names = list(map(public_name, locations))
+    folder = (
+        names[0][: len(posixpath.commonpath([name.replace("//", "/_") for name in names]))] + "/"
+    )
+    for piece in pieces:
+        # A table without columns still has a length.
+        table = pa.table({"": pa.nulls(piece.n_rows)}).select([])
+        if piece.id_bytes:
+            table = pa.ipc.open_stream(
+                scratch.read([(f"ids.{piece.name}", 0, piece.id_bytes)], np.uint8)
+            ).read_all()
+        if len(names) > 1:
+            table = table.append_column(
+                FILE_COLUMN, pa.repeat(names[piece.file].removeprefix(folder), piece.n_rows)
+            )
+        yield table
+
+
+def _select(file: TableFile, reading: Reading) -> tuple[_Selection, list[str], list[str]]:
+    """Choose the columns. Also give the features' names, and notes for the user."""
+    if reading.id_optional and plain(reading.id or "") not in map(plain, file.names):
+        reading = replace(reading, id=None)
+    weights, row_id = (
+        None if name is None else find_column(name, file.names, file.name)
+        for name in (reading.weights, reading.id)
+    )
+    notes = []
+    if reading.columns is not None:
+        columns = [find_column(name, file.names, file.name) for name in reading.columns]
+    else:
+        others = [c for c in range(len(file.names)) if c not in (weights, row_id)]
+        columns = [c for c in others if file.numeric[c] and file.names[c]]
+        left = [file.names[c] or f"column {c + 1}" for c in others if c not in columns]
+        notes.append(
+            f"Features: {listing([file.names[c] for c in columns])}."
+            + f" Left out: {listing(left)}." * bool(left)
+        )
+    if not columns:
+        raise InputError(
+            f"{file.name} has no numeric columns. It has: {listing(file.names)}. Check `delimiter` "
+            "and `decimal`, or set `columns`."
+        )
+    widths = file.widths(columns)
+    chosen = _Selection(
+        file.name,
+        file.names,
+        [file.names[c] for c in columns],
+        [1 if width is None else width for width in widths],
+        None if weights is None else file.names[weights],
+        None if row_id is None else file.names[row_id],
+        "f4" if file.is_single(columns) else "f8",
+    )
+    return (
+        chosen,
+        [
+            name
+            for column, width in zip(chosen.features, widths, strict=True)
+            for name in feature_names(column, width)
+        ],
+        notes,
+    )
+
+
+def open_table(parquet: bool, locations: list[str], reading: Reading) -> Dataset:
+    """The rows of some Parquet or CSV files, in order."""
+    kind, scheduler = ParquetFile if parquet else CsvFile, current_scheduler()
+    chosen, names, notes = _select(kind(locations[0], reading), reading)
+    files = [file_system(location, reading.storage_options) for location in locations]
+    # Only an estimate. A disk that fills up on the way is reported too.
+    needed = sum(system.size(path) or 0 for system, path in files)
+    scratch = open_scratch(
+        scheduler, needed, "table", in_memory=min(_SMALL_BYTES, scheduler.budget.limit // 64) // 8
+    )
+    tasks = [
+        (kind, location, number, reading, chosen, scratch)
+        for number, location in enumerate(locations)
+    ]
+    with progress.stage("reading tables"):
+        converted = remember_in(
+            scratch, "table", partial(run_each, scheduler, _convert, tasks, _TASK_BYTES)
+        )
+    pieces = [piece for found, _ in converted for piece in found]
+    file_notes = [note for _, found in converted for note in found]
+    notes += file_notes[:5] + [f"There are {len(file_notes) - 5:,} more such notes."] * (
+        len(file_notes) > 5
+    )
+    openers = [partial(kind, location, reading) for location in locations]
+    rows = _Converted(scratch, "rows", pieces, (len(names),), chosen.dtype, openers)
+    rows.names = names
+    weights = (
+        None
+        if chosen.weights is None
+        else _Converted(scratch, "weights", pieces, (), np.float64, openers)
+    )
+    return Dataset(
+        rows, weights, identities=partial(_identities, scratch, pieces, locations), notes=notes
+    )

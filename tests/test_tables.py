@@ -1,0 +1,189 @@
+import bz2
+import gzip
+import lzma
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import command, write_job
+
+import daskclust as dc
+
+CLEAN = """id,größe,mass,note
+007,39.1,3750,a
+NA,-0.5,3750.6,"b, c"
+12345678901234567890,NA,1e3,d
+=1+1,40,4,é
+"""
+VALUES = [[39.1, 3750], [-0.5, 3750.6], [np.nan, 1000], [40, 4]]
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+FORMS = {
+    "clean": CLEAN.encode(),
+    "semicolons and decimal commas": SEMICOLONS.encode(),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR": CLEAN.replace("\n", "\r").encode(),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "Windows-1252": SEMICOLONS.encode("cp1252"),
+    "title": ("Penguins of 2007\n\n" + CLEAN).encode(),
+    "padded title": ("Penguins,,,\n,,,\n" + CLEAN).encode(),
+    "sep line": ("sep=;\n" + SEMICOLONS).encode(),
+    "empty rows": CLEAN.replace("a\n", "a\n\n,,,\n").encode() + b",,,\n\n",
+    "upper case": CLEAN.replace("id,größe,mass", "ID,Größe, MASS ").encode(),
+    "spaces": CLEAN.replace(",3750", ", 3750").encode(),
+    "trailing delimiter": CLEAN.replace("\n", ",\n").encode(),
+    "newline in a cell": CLEAN.replace("b, c", "b\nc").encode(),
+    "no last newline": CLEAN.strip().encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_save_them(tmp_path, form):
+    (tmp_path / "a.csv").write_bytes(FORMS[form])
+    np.testing.assert_array_equal(
+        dc.open_data(tmp_path / "a.csv", columns=["größe", "mass"]), VALUES
+    )
+    job = write_job(
+        tmp_path,
+        input={"path": "a.csv", "id": "id"},
+        preprocess={"missing": "skip"},
+        model={"algorithm": "kmeans", "n_clusters": 1},
+    )
+    assert "Left out: 'note'" in command("run", job).stderr
+    ids, labels = pq.read_table(tmp_path / "out/labels.parquet").to_pydict().values()
+    assert (ids, labels) == (["007", "NA", "12345678901234567890", "=1+1"], [0, 0, -2, 0])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [
+        ("gz", gzip.compress),
+        ("bz2", bz2.compress),
+        ("xz", lzma.compress),
+        ("zst", lambda raw: pa.compress(raw, "zstd", asbytes=True)),
+    ],
+)
+def test_compressed(tmp_path, suffix, compress):
+    (path := tmp_path / f"a.csv.{suffix}").write_bytes(compress(CLEAN.encode()))
+    np.testing.assert_array_equal(dc.open_data(path, columns=["größe", "mass"]), VALUES)
+
+
+def test_late_fractions_and_large_files_are_exact(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(150_000, 3)) * 1000
+    rows[:100_000] = rows[:100_000].round()
+    pd.DataFrame(rows).convert_dtypes().to_csv(tmp_path / "a.csv")  # With an unnamed index.
+    np.testing.assert_array_equal(dc.open_data(tmp_path / "a.csv"), rows)
+
+
+@pytest.mark.parametrize("text", ["1.5,2\n3,4\n", "1,5;2\n3;4\n", "1.5\t2\n3\t4\n"])
+def test_no_header(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    options = {"delimiter": ";"} if ";" in text else {}
+    np.testing.assert_array_equal(dc.open_data(tmp_path / "a.csv", **options), [[1.5, 2], [3, 4]])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("a,b\n1,2\n\n3,oops\n5,6\n", {}, r"a.csv, line 4, column 'b': 'oops' is not a number"),
+        ("a,b\n" + "1,2\n" * 5000 + "#REF!,4\n", {}, "line 5002, column 'a'"),
+        ("a,b\n1,2\n3,4\n5,6,7\n", {}, "line 4 has 3 columns"),
+        ("a,b\n1,2\n", {"columns": ["c"]}, "no column 'c'. It has: 'a', 'b'"),
+        ("a,a\n1,2\n", {"columns": ["a"]}, "2 columns named 'a'"),
+        ('a,b\n"1,200",2\n"3,400",4\n', {}, "decimal mark or a thousands separator"),
+        ("a;b\n1.200;2\n3.400;4\n", {}, "decimal mark or a thousands separator"),
+        ("a;b\n1,5;2,5\n3.400,5;4\n", {}, "'3.400,5' is not a number"),
+        ("a,b\n$5,2\n$6,4\n", {}, r"'\$5' is not a number"),
+        ("400,410,420\n0.1,0.2,0.3\n", {}, "Set `header`"),
+        ("a,b\nx,y\n", {}, "no numeric columns"),
+        ("a,b\n", {"columns": ["a"]}, "no rows"),
+        ("", {}, "no rows"),
+        ("a,b\n1,2\n", {"array": "x"}, "does not apply to csv"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_faults_are_named(tmp_path, text, options, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(dc.InputError, match=message):
+        dc.open_data(tmp_path / "a.csv", **options)
+
+
+def test_a_missing_value_is_located(tmp_path):
+    (tmp_path / "a.csv").write_text("Title\na,b\n1,2\n3,\n")
+    with pytest.raises(
+        dc.InputError, match=r"a.csv, line 4\) holds NaN in column 'b'.*missing: skip"
+    ):
+        dc.KMeans(1).fit(tmp_path / "a.csv")
+
+
+def test_several_files_keep_their_order_and_match_by_name(tmp_path):
+    (tmp_path / "part-10.csv").write_text("b,a\n6,5\n")
+    (tmp_path / "part-2.csv").write_text("a;B\n1;2\n3;4\n")
+    for path in (tmp_path, tmp_path / "*.csv"):
+        np.testing.assert_array_equal(dc.open_data(path), [[1, 2], [3, 4], [5, 6]])
+    (tmp_path / "part-11.csv").write_text("a,c\n6,5\n")
+    with pytest.raises(dc.InputError, match=r"part-11.csv differ .* lacks 'B' and adds 'c'"):
+        dc.open_data(tmp_path)
+    with pytest.raises(dc.InputError, match="matches no file"):
+        dc.open_data(tmp_path / "*.parquet")
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.list_(pa.float32()), pa.large_list(pa.float32()), pa.list_(pa.float32(), 2)]
+)
+def test_parquet_lists(tmp_path, kind):
+    table = pa.table({"v": pa.array([[1, 2], [3, None], [5, 6]], kind), "text": list("abc")})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=2)
+    (tmp_path / "_SUCCESS").touch()
+    rows = dc.open_data(tmp_path)
+    assert rows.dtype == np.float32
+    np.testing.assert_array_equal(rows, [[1, 2], [3, np.nan], [5, 6]])
+
+
+def test_parquet_faults(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"v": [None, [1, 2], [3]], "text": list("abc")}), path)
+    with pytest.raises(dc.InputError, match="row 2, column 'v': a list of 1 values"):
+        dc.open_data(path)
+    with pytest.raises(dc.InputError, match="'text' holds string"):
+        dc.open_data(path, columns=["text"])
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(dc.InputError, match="truncated"):
+        dc.open_data(path)
+
+
+def test_dataframes():
+    frame = pd.DataFrame(
+        {"a": [1.5, 2, 9, 10], "b": pd.array([1, 2, 3, None], "Int64"), "c": list("wxyz")}
+    )
+    expected = [[1.5, 1], [2, 2], [9, 3], [10, np.nan]]
+    for given in (frame, dd.from_pandas(frame, 2)):
+        np.testing.assert_array_equal(dc.open_data(given), expected)
+        assert dc.KMeans(2).fit(given[["a"]]).feature_names_in_.tolist() == ["a"]
+        with pytest.raises(dc.InputError, match="Column 'c'"):
+            dc.KMeans(2).fit(given)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((60,), None), ((20, 3), None), ((4, 5, 3), None), ((3, 5, 4), 0)]
+)
+def test_npy(tmp_path, order, shape, axis):
+    values = np.arange(60, dtype=">i4").reshape(shape).copy(order)
+    np.save(tmp_path / "a.npy", values)
+    expected = (
+        values[:, None]
+        if len(shape) == 1
+        else np.moveaxis(values, -1 if axis is None else axis, -1).reshape(20, 3)
+    )
+    np.testing.assert_array_equal(dc.open_data(tmp_path / "a.npy", feature_axis=axis), expected)
+
+
+def test_npy_with_a_pickle_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[{}]]), allow_pickle=True)
+    with pytest.raises(dc.InputError, match="real numbers"):
+        dc.open_data(tmp_path / "a.npy")
