@@ -19,21 +19,30 @@ T = TypeVar("T", bound=Task)
 LARGEST_JOB_BYTES = 2**20
 
 
-class _PlainLoader(yaml.SafeLoader):
-    """Refuses a repeated key, which hides a setting, and aliases, which can expand without end."""
+def _require_small(root: Any) -> None:
+    """Aliases can repeat a part without end, so count the values as if written out."""
+    pending = [root]
+    for _ in range(LARGEST_JOB_BYTES):
+        if not pending:
+            return
+        node = pending.pop()
+        if isinstance(node, yaml.CollectionNode) and len(pending) < LARGEST_JOB_BYTES:
+            pairs = isinstance(node, yaml.MappingNode)
+            pending += [part for pair in node.value for part in pair] if pairs else node.value
+    raise yaml.MarkedYAMLError(problem="its aliases expand to over a million values")
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(
-                problem="aliases are not allowed; quote a value that starts with *",
-                problem_mark=self.peek_event().start_mark,
-            )
-        return super().compose_node(parent, index)
+
+class _PlainLoader(yaml.SafeLoader):
+    """Refuses a repeated key, which hides a setting."""
+
+    def construct_document(self, node: Any) -> Any:
+        _require_small(node)
+        return super().construct_document(node)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            if key.value != "<<" and str(key.value) in seen:
                 raise yaml.MarkedYAMLError(
                     problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
                 )
@@ -47,7 +56,12 @@ def _parse(text: bytes | str, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         # Without the text of the line, which may hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{where}{line}: {error.problem}. Correct the YAML.") from None
+        cure = (
+            "Quote a value that starts with *"
+            if "an alias" in str(error.context)
+            else "Correct the YAML"
+        )
+        raise InputError(f"{where}{line}: {error.problem}. {cure}.") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{where} is not plain YAML text. Save it as UTF-8.") from None
 

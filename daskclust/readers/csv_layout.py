@@ -167,7 +167,9 @@ def find_layout(head: bytes, reading: Reading, name: str) -> CsvLayout:
         if (plain(names[c]) in wanted if reading.columns else numeric[c])
         and plain(names[c]) != plain(reading.id or "\0")
     ]
-    cells = [row[c].strip() for row in below + [first] * (not header) if len(row) == width for c in used]
+    cells = [
+        row[c].strip() for row in below + [first] * (not header) if len(row) == width for c in used
+    ]
     notes = [f"Skipped {number} line(s) above the header of {name}."] * bool(number)
     notes += [f"{name} has no header, so its columns are numbered from 0."] * (not header)
     notes += [f"Read {name} as {encoding}."] * (

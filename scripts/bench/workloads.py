@@ -64,7 +64,10 @@ def size(n: int) -> str:
 
 
 def cases(
-    run: Run, synthetic: Sequence[tuple[int, int, int, str]], named: Mapping[str, int], dtype: str = "float32"
+    run: Run,
+    synthetic: Sequence[tuple[int, int, int, str]],
+    named: Mapping[str, int],
+    dtype: str = "float32",
 ) -> Iterator[Case]:
     """Blobs of each (rows, features, k, dtype), then the real sets if there is a data folder."""
     makers = {
