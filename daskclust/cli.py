@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import traceback
 import warnings
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,13 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except InputError as error:
             raise _InputFault(str(error)) from error
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception:
+            from .data.locations import without_secrets
+
+            click.echo(without_secrets(traceback.format_exc()), err=True)
+            ctx.exit(1)
         except KeyboardInterrupt:
             click.echo("\nStopped. Run the same command again to resume.", err=True)
             os._exit(1)  # All is tidied up, and a normal exit would wait for running tasks.

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import click
-from bench import dbscan, hierarchy, kmeans, kmeans_stores, mixture
+from bench import dbscan, faults, hierarchy, kmeans, kmeans_stores, mixture, scale, tables
 from bench.harness import Run, Suite
 
 SUITES: dict[str, Suite] = {
@@ -18,6 +18,9 @@ SUITES: dict[str, Suite] = {
     **mixture.SUITES,
     **dbscan.SUITES,
     **hierarchy.SUITES,
+    **tables.SUITES,
+    **scale.SUITES,
+    **faults.SUITES,
 }
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 

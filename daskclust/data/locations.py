@@ -9,6 +9,7 @@ import fsspec
 
 from ..errors import InputError
 
+ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _CHANGE_MARKERS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
 
 
@@ -51,6 +52,15 @@ def file_system(location: str, storage_options: dict[str, Any] | None) -> tuple[
     return files, path
 
 
+def _listing(files: Any, path: str) -> dict[str, Any]:
+    if not path.startswith(("http://", "https://")):
+        return dict(files.find(path, detail=True) or {path: files.info(path)})
+    # A web server lists nothing, so a store there is known by its metadata alone.
+    inner = (f"{path.rstrip('/')}/{name}" for name in ZARR_FILES)
+    known = next(filter(files.exists, inner), path) if "?" not in path else path
+    return {known: files.info(known)}
+
+
 def fingerprint(locations: list[str], storage_options: dict[str, Any] | None) -> str:
     """A digest of the names, sizes and times of the files here, which any write changes."""
     digest = hashlib.sha256()
@@ -58,7 +68,13 @@ def fingerprint(locations: list[str], storage_options: dict[str, Any] | None) ->
         files, path = file_system(
             location if is_url(location) else os.path.realpath(location), storage_options
         )
-        found = files.find(path, detail=True) or {path: files.info(path)}
+        try:
+            found = _listing(files, path)
+        except Exception as error:  # Each file system has errors of its own.
+            raise InputError(
+                f"Cannot find {public_name(location)} ({type(error).__name__}). Check the path and "
+                "`storage_options`."
+            ) from None
         for name, details in sorted(found.items()):
             facts = [
                 name.removeprefix(path.rpartition("/")[0]),

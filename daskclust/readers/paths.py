@@ -7,13 +7,12 @@ from typing import Any
 
 import dask.array as da
 
-from ..data.locations import absolute, file_system, is_url, public_name, without_secrets
+from ..data.locations import ZARR_FILES, absolute, file_system, is_url, public_name, without_secrets
 from ..data.source import DaskSource
 from ..errors import InputError
 from .arrays import open_npy, open_zarr
 from .dataset import Dataset, Reading
 
-_ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _FORMATS = {
     "parquet": r"\.(parquet|pq|parq)$",
     "csv": r"\.(csv|tsv|txt|tab)(\.(gz|bz2|zst|lz4|xz|zip))?$",
@@ -47,7 +46,7 @@ def _in_natural_order(paths: Any) -> list[str]:
 
 
 def _tables_in(files: Any, folder: str) -> list[str]:
-    if any(files.exists(f"{folder}/{name}") for name in _ZARR_FILES):
+    if any(files.exists(f"{folder}/{name}") for name in ZARR_FILES):
         return [folder]
     # Writers keep their markers and drafts under names that start with _ or a dot.
     visible = (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from .harness import OURS, Run, Timing, comparison, race, run_job, table
+from .harness import OURS, Run, Timing, comparison, race, run_job, table, timings_in
 from .workloads import Case, blobs, real, size, write_store
 
 MIN_SAMPLES = 10
@@ -177,7 +177,6 @@ def tiled_store(path: Path, tiles: int, seed: int) -> Path:
 
 def at_scale(run: Run) -> str:
     """Up to 200 million shuffled rows with `memory_limit: 1GB`, against 2 million in memory."""
-    import json
 
     import daskclust as dc
 
@@ -198,7 +197,7 @@ def at_scale(run: Run) -> str:
             "output": {"path": "out", "model": False},
         }
         measured = run_job(run.scratch, job)
-        fit = json.loads((run.scratch / "out" / "summary.json").read_text())["timings"]["fit"]
+        fit = timings_in(run.scratch)["fit"]
         relative = fit / (2e6 * tiles) / base
         lines.append(
             [

@@ -1,5 +1,6 @@
 """Fair timing: a process for each side, a warm-up, and the median of alternating repeats."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -159,6 +160,15 @@ def run_command(arguments: Sequence[Any], **options: Any) -> JobRun:
 
 def run_job(folder: Path, job: dict[str, Any], **options: Any) -> JobRun:
     """Run `daskclust run` as a user would, into the folder's `out`."""
+    return run_command(job_command(folder, job), **options)
+
+
+def job_command(folder: Path, job: dict[str, Any]) -> list[str]:
+    """Write a job file, and give the command that runs it."""
     (folder / "job.yaml").write_text(yaml.safe_dump({"output": {"path": "out"}, **job}))
-    command = [sys.executable, "-m", "daskclust", "run", folder / "job.yaml", "--overwrite"]
-    return run_command(command, **options)
+    return [sys.executable, "-m", "daskclust", "run", str(folder / "job.yaml"), "--overwrite"]
+
+
+def timings_in(folder: Path) -> dict[str, float]:
+    """The seconds of each stage of the job that last ran in a folder."""
+    return json.loads((folder / "out" / "summary.json").read_text())["timings"]

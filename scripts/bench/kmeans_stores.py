@@ -1,7 +1,6 @@
 """k-means from Zarr stores: on a LocalCluster, beyond the budget, and as jobs."""
 
 import functools
-import json
 import multiprocessing.util
 import os
 import shutil
@@ -15,7 +14,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from .harness import OURS, Run, comparison, race, run_job, table
+from .harness import OURS, Run, comparison, race, run_job, table, timings_in
 from .kmeans import inertia
 from .workloads import Case, CountedStore, blob_store, counted, real, write_store
 
@@ -120,7 +119,7 @@ def job_row(
         "cluster": {"memory_limit": "1GB", "workers": workers},
     }
     measured = run_job(run.scratch, job)
-    fit = json.loads((run.scratch / "out" / "summary.json").read_text())["timings"]["fit"]
+    fit = timings_in(run.scratch)["fit"]
     place = f"{workers} workers" if workers else "threads"
     return [
         name,
