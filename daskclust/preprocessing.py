@@ -90,6 +90,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     """
 
     _saved = ("n_features_in_", "offset_", "scale_", "components_", "explained_variance_ratio_")
+    components_: Array | None
+    explained_variance_ratio_: Array | None
 
     def __init__(self, missing: str = "error", scale: str = "none", pca: int | None = None) -> None:
         self.missing = missing

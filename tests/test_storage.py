@@ -48,6 +48,14 @@ def test_format_1_models_open():
     assert model.inertia_ == 1
 
 
+@pytest.mark.parametrize("name", ["gmm", "dbscan", "hierarchical"])
+def test_other_format_1_models_open(name):
+    assert dc.load(RELEASED / f"{name}-1.zarr").predict([[0.3, 0.3], [10.3, 10.3]]).tolist() == [
+        0,
+        1,
+    ]
+
+
 def test_saving_replaces_only_a_model(tmp_path):
     for k in (2, 3):
         dc.KMeans(k).fit(X).save(tmp_path / "model.zarr")

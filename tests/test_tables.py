@@ -11,6 +11,7 @@ import pytest
 from helpers import command, write_job
 
 import daskclust as dc
+from daskclust.readers import tables
 
 CLEAN = """id,größe,mass,note
 007,39.1,3750,a
@@ -142,6 +143,23 @@ def test_parquet_lists(tmp_path, kind):
     rows = dc.open_data(tmp_path)
     assert rows.dtype == np.float32
     np.testing.assert_array_equal(rows, [[1, 2], [3, np.nan], [5, 6]])
+
+
+@pytest.mark.parametrize("text", ["plain", 'a "quote"', "two\n1,2,lines", '5" disk'])
+@pytest.mark.parametrize("part_bytes", [64, 1000])
+def test_large_files_are_read_in_parts(tmp_path, monkeypatch, text, part_bytes):
+    monkeypatch.setattr(tables, "_PART_BYTES", part_bytes)
+    frame = pd.DataFrame(np.arange(1000.0).reshape(500, 2), columns=["a", "b"]).assign(c=text)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=30)
+    for name in ("a.csv", "a.parquet"):
+        np.testing.assert_array_equal(
+            dc.open_data(tmp_path / name, delimiter="," if "csv" in name else None),
+            frame[["a", "b"]],
+        )
+    (tmp_path / "b.csv").write_text("a,b\n" + "1,2\n" * 900 + "1,x\n")
+    with pytest.raises(dc.InputError, match="line 902, column 'b'"):
+        dc.open_data(tmp_path / "b.csv")
 
 
 def test_parquet_faults(tmp_path):

@@ -53,7 +53,7 @@ class Skips(NamedTuple):
     @property
     def edges(self) -> list[int]:
         """The blocks' edges in the input."""
-        return np.cumsum([0, *(mask.n_rows for mask in self.masks)]).tolist()  # type: ignore[no-any-return]
+        return np.cumsum([0, *(mask.n_rows for mask in self.masks)]).tolist()
 
     def keep(self, values: Any) -> Any:
         """Take the skipped rows out of an array."""

@@ -50,7 +50,7 @@ def suspended() -> Any:
 def scratch_name(purpose: str) -> str | None:
     """Within a job, the folder for scratch space that the checkpoint refers to."""
     place = _current.get()
-    return place and f"{place.token}/{purpose}"  # type: ignore[return-value]
+    return f"{place.token}/{purpose}" if place else None
 
 
 def _load(path: Path) -> Any:
@@ -74,7 +74,7 @@ def remember(name: str, compute: Callable[[], T]) -> T:
     if (place := _current.get()) is None:
         return compute()
     if place.path(name).exists():
-        return _load(place.path(name))  # type: ignore[no-any-return]
+        return _load(place.path(name))
     with _at(place._replace(scope=f"{place.scope}{name}.")):
         value = compute()
     _store(place.path(name), value)

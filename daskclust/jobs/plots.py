@@ -45,7 +45,7 @@ def colours(labels: Array) -> Array:
 
 def swatch(label: int) -> str:
     """A cluster's colour, for HTML."""
-    return to_hex(colours(np.array(label)))
+    return to_hex(tuple(colours(np.array(label))))
 
 
 def picture(title: str, caption: str, draw: Callable[[Any], Any]) -> Picture:

@@ -73,7 +73,7 @@ def _count(
         top = push(walk, top, tree.leaf_nodes[leaf] if same else 0, open_rows)
         while top and open_rows:
             top -= 1
-            node, mask = walk.nodes[top], walk.masks[top] & open_rows
+            node, mask = walk.nodes[top], int(walk.masks[top]) & open_rows
             if mask == 0 or totals[node] == 0:
                 continue
             mask &= near(walk, queries, leaf, tree.boxes[node])

@@ -111,7 +111,7 @@ def _grid(location: str, reading: Reading, node: Any, array: Any, axis: int | No
     dimensions, parent = tuple(named[number] for number in kept), array.path.rpartition("/")[0]
     if not isinstance(node, zarr.Group):
         return Grid(shape, dimensions)
-    home = node[parent] if parent else node
+    home: Any = node[parent] if parent else node
     listed = f"{array.attrs.get('coordinates', '')} {array.attrs.get('grid_mapping', '')}".split()
     found = {key: home.get(key) for key in (*dimensions, *listed)}
     names = tuple(

@@ -1,9 +1,11 @@
 """CSV and Parquet files, as streams of Arrow batches whose numbers are converted strictly."""
 
 import codecs
+import copy
 import csv
 import io
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
+from fsspec.utils import read_block
 
 from ..data.locations import is_url, public_name, without_secrets
 from ..errors import InputError
@@ -32,10 +35,24 @@ class TableFile(ABC):
     names: list[str]
     numeric: list[bool]
     notes: list[str]
+    part: range | None = None  # The bytes or row groups to read, if not all.
+    n_blank = 0  # Rows of empty cells that `batches` passed over.
 
     def __init__(self, location: str, reading: Reading) -> None:
         self.location, self.name = location, public_name(location)
         self._options = (reading.storage_options or {}) if is_url(location) else {}
+
+    def split(self, size: int, part_bytes: int) -> "list[TableFile]":
+        """Parts for separate tasks. If any of them fails, only the whole file can say why."""
+        parts = []
+        for part in self._ranges(size, part_bytes):
+            parts.append(copy.copy(self))
+            parts[-1].part = part
+        return parts or [self]
+
+    @abstractmethod
+    def _ranges(self, size: int, part_bytes: int) -> list[range]:
+        """The values of `part` that cover the file, or none if it cannot be split."""
 
     @abstractmethod
     def batches(self, columns: list[int]) -> Iterator[list[Any]]:
@@ -68,7 +85,8 @@ class CsvFile(TableFile):
     def __init__(self, location: str, reading: Reading) -> None:
         super().__init__(location, reading)
         with self._open() as stream:
-            self._layout = find_layout(stream.read(HEAD_BYTES), reading, self.name)
+            head = stream.read(HEAD_BYTES)
+        self._layout, self._has_newlines = find_layout(head, reading, self.name), b"\n" in head
         self.names, self.numeric, self.notes = (
             self._layout.names,
             self._layout.numeric,
@@ -90,6 +108,21 @@ class CsvFile(TableFile):
                 "is whole, and its `encoding` and quotes."
             ) from error
 
+    def _ranges(self, size: int, part_bytes: int) -> list[range]:
+        plain_text = re.search(r"\.(csv|tsv|txt|tab)$", self.name, re.I)
+        if not (plain_text and self._has_newlines and "\n".encode(self._layout.encoding) == b"\n"):
+            return []
+        return [range(start, min(start + part_bytes, size)) for start in range(0, size, part_bytes)]
+
+    def _own_lines(self, stream: Any) -> Any:
+        """The lines that begin in this part."""
+        if self.part is None:
+            return stream
+        lines = read_block(stream, self.part.start, len(self.part), b"\n")
+        if lines.count(b'"') % 2:
+            raise InputError("This part may end inside a quoted value.")
+        return pa.BufferReader(lines or b"\n")
+
     def batches(self, columns: list[int]) -> Iterator[list[Any]]:
         layout, ragged = self._layout, []
 
@@ -98,13 +131,13 @@ class CsvFile(TableFile):
                 ragged.append(row)
             return "skip"
 
-        keys, blank = list(map(str, range(len(self.names)))), 0
+        keys = list(map(str, range(len(self.names))))
         utf8 = codecs.lookup(layout.encoding).name in ("utf-8", "ascii")
         with self._open() as stream:
             options = pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=_BATCH_BYTES,
-                skip_rows=layout.skipped_lines,
+                skip_rows=0 if self.part and self.part.start else layout.skipped_lines,
                 column_names=keys,
                 encoding="utf8" if utf8 else layout.encoding,
             )
@@ -112,12 +145,14 @@ class CsvFile(TableFile):
                 delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
             )
             as_bytes = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.binary()))
-            for batch in pyarrow.csv.open_csv(stream, options, parsing, as_bytes):
+            for batch in pyarrow.csv.open_csv(self._own_lines(stream), options, parsing, as_bytes):
                 if ragged:
                     break
                 filled = _without_blank_rows(batch)
-                blank += len(batch) - len(filled)
+                self.n_blank += len(batch) - len(filled)
                 yield [filled.column(column) for column in columns]
+        if ragged and self.part:
+            raise InputError("This part has a row of another length.")
         if ragged:
             line, cells = next((line, row) for line, row in self._rows() if len(row) != len(keys))
             raise InputError(
@@ -125,9 +160,6 @@ class CsvFile(TableFile):
                 f"{len(keys)}. Correct that line, or quote the values that hold "
                 f"{layout.delimiter!r}."
             )
-        self.notes = self.notes + [
-            f"Ignored {blank:,} row(s) of empty cells in {self.name}."
-        ] * bool(blank)
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line number. Slow, and only for messages."""
@@ -223,7 +255,7 @@ class ParquetFile(TableFile):
     def __init__(self, location: str, reading: Reading) -> None:
         super().__init__(location, reading)
         with self._open() as file:
-            schema = file.schema_arrow
+            schema, self._n_groups = file.schema_arrow, file.num_row_groups
         self._types, self.names, self.notes = schema.types, schema.names, []
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.numeric = [
@@ -241,6 +273,13 @@ class ParquetFile(TableFile):
                 "If it is truncated, copy or write it again."
             ) from error
 
+    def _ranges(self, size: int, part_bytes: int) -> list[range]:
+        step = max(1, self._n_groups * part_bytes // size)
+        return [
+            range(first, min(first + step, self._n_groups))
+            for first in range(0, self._n_groups, step)
+        ]
+
     def batches(self, columns: list[int], size: int | None = None) -> Iterator[list[Any]]:
         names = [self.names[column] for column in columns]
         size = size or max(
@@ -248,7 +287,10 @@ class ParquetFile(TableFile):
         )
         with self._open() as file:
             for batch in file.iter_batches(
-                size, columns=list(dict.fromkeys(names)), use_threads=False
+                size,
+                self.part and list(self.part),
+                columns=list(dict.fromkeys(names)),
+                use_threads=False,
             ):
                 yield [getattr(batch[name], "storage", batch[name]) for name in names]
 

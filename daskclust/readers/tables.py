@@ -1,8 +1,9 @@
-"""Files of one table. Each is parsed once, by one task, into scratch space."""
+"""Files of one table. Each is parsed once, into scratch space."""
 
 import bisect
+import copy
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,13 +17,13 @@ from ..data.source import ReadSource
 from ..engine import progress
 from ..engine.exchange import open_scratch, remember_in
 from ..engine.schedulers import current_scheduler, run_each
-from ..errors import InputError
+from ..errors import InputError, PassingError
 from ..numeric.jit import Array
 from .dataset import Dataset, Reading, feature_names, find_column, listing, plain
 from .table_files import CsvFile, ParquetFile, TableFile
 
 FILE_COLUMN = "source_file"
-_TASK_BYTES, _SMALL_BYTES = 2**27, 2**24
+_TASK_BYTES, _PART_BYTES, _SMALL_BYTES = 2**27, 2**25, 2**21
 
 
 class _Selection(NamedTuple):
@@ -42,7 +43,6 @@ class _Piece(NamedTuple):
 
     name: str
     file: int
-    first_row: int
     n_rows: int
     id_bytes: int
 
@@ -62,17 +62,35 @@ def _positions(file: TableFile, chosen: _Selection) -> list[int]:
     return [find_column(name, file.names, file.name) for name in wanted]
 
 
+class _Parsed(NamedTuple):
+    pieces: list[_Piece]
+    notes: list[str]
+    n_blank: int
+
+
 def _convert(
-    kind: Any, location: str, number: int, reading: Reading, chosen: _Selection, scratch: Scratch
-) -> tuple[list[_Piece], list[str]]:
-    file: TableFile = kind(location, reading)
+    opener: Callable[[], TableFile], number: int, chosen: _Selection, scratch: Scratch
+) -> _Parsed | None:
+    """Parse a file or a part of one. A part that fails gives None."""
+    file = opener()
+    try:
+        return _Parsed(_write_pieces(file, number, chosen, scratch), file.notes, file.n_blank)
+    except InputError as error:
+        if file.part is None or isinstance(error, PassingError):
+            raise
+        return None
+
+
+def _write_pieces(
+    file: TableFile, number: int, chosen: _Selection, scratch: Scratch
+) -> list[_Piece]:
     columns, d, row = _positions(file, chosen), sum(chosen.widths), 0
     pieces: list[_Piece] = []
     ends = np.cumsum(chosen.widths).tolist()
     for cells in file.batches(columns):
         if (n := len(cells[0])) == 0:
             continue
-        name, id_bytes = f"{number}.{len(pieces)}", 0
+        name, id_bytes = f"{number}.{file.part.start if file.part else 'all'}.{len(pieces)}", 0
         features = (
             np.empty((d, n), chosen.dtype).T if len(ends) > 1 else np.empty((n, d), chosen.dtype)
         )
@@ -91,9 +109,9 @@ def _convert(
             raw = np.frombuffer(sink.getvalue(), np.uint8)
             scratch.write(f"ids.{name}", raw)
             id_bytes = len(raw)
-        pieces.append(_Piece(name, number, row, n, id_bytes))
+        pieces.append(_Piece(name, number, n, id_bytes))
         row += n
-    return pieces, file.notes
+    return pieces
 
 
 class _Converted(ReadSource):
@@ -129,8 +147,13 @@ class _Converted(ReadSource):
 
     def place_of(self, row: int) -> str:
         number = bisect.bisect_right(self._starts, row) - 1
-        piece = self._pieces[number]
-        return str(self._files[piece.file]().place_of(piece.first_row + row - self._starts[number]))
+        file = self._pieces[number].file
+        first = next(
+            start
+            for start, piece in zip(self._starts, self._pieces, strict=False)
+            if piece.file == file
+        )
+        return str(self._files[file]().place_of(row - first))
 
 
 def _identities(scratch: Scratch, pieces: list[_Piece], locations: Sequence[str]) -> Iterator[Any]:
@@ -197,30 +220,48 @@ def _select(file: TableFile, reading: Reading) -> tuple[_Selection, list[str], l
     )
 
 
+def _convert_all(
+    openers: list[Callable[[], TableFile]], sizes: list[int], chosen: _Selection, scratch: Scratch
+) -> tuple[list[_Piece], list[str]]:
+    """Parse all files, large ones in parts. Give their pieces in order, and notes for the user."""
+    scheduler, tasks = current_scheduler(), list[Any]()
+    for number, (opener, size) in enumerate(zip(openers, sizes, strict=True)):
+        parts = opener().split(size, _PART_BYTES) if size > 2 * _PART_BYTES else []
+        tasks += [
+            (own, number, chosen, scratch)
+            for own in [partial(copy.copy, part) for part in parts] or (opener,)
+        ]
+    by_file: list[list[Any]] = [[] for _ in openers]
+    for task, parsed in zip(tasks, run_each(scheduler, _convert, tasks, _TASK_BYTES), strict=True):
+        by_file[task[1]].append(parsed)
+    again = [(openers[n], n, chosen, scratch) for n, parts in enumerate(by_file) if None in parts]
+    for task, parsed in zip(again, run_each(scheduler, _convert, again, _TASK_BYTES), strict=True):
+        by_file[task[1]] = [parsed]
+    notes = [note for parts in by_file for note in parts[0].notes]
+    notes = notes[:5] + [f"There are {len(notes) - 5:,} more such notes."] * (len(notes) > 5)
+    if n_blank := sum(part.n_blank for parts in by_file for part in parts):
+        notes.append(f"Ignored {n_blank:,} row(s) of empty cells.")
+    return [piece for parts in by_file for part in parts for piece in part.pieces], notes
+
+
 def open_table(parquet: bool, locations: list[str], reading: Reading) -> Dataset:
     """The rows of some Parquet or CSV files, in order."""
     kind, scheduler = ParquetFile if parquet else CsvFile, current_scheduler()
-    chosen, names, notes = _select(kind(locations[0], reading), reading)
-    files = [file_system(location, reading.storage_options) for location in locations]
-    # Only an estimate. A disk that fills up on the way is reported too.
-    needed = sum(system.size(path) or 0 for system, path in files)
-    scratch = open_scratch(
-        scheduler, needed, "table", in_memory=min(_SMALL_BYTES, scheduler.budget.limit // 64) // 8
-    )
-    tasks = [
-        (kind, location, number, reading, chosen, scratch)
-        for number, location in enumerate(locations)
+    openers: list[Callable[[], TableFile]] = [
+        partial(kind, location, reading) for location in locations
     ]
-    with progress.stage("reading tables"):
-        converted = remember_in(
-            scratch, "table", partial(run_each, scheduler, _convert, tasks, _TASK_BYTES)
-        )
-    pieces = [piece for found, _ in converted for piece in found]
-    file_notes = [note for _, found in converted for note in found]
-    notes += file_notes[:5] + [f"There are {len(file_notes) - 5:,} more such notes."] * (
-        len(file_notes) > 5
+    chosen, names, notes = _select(openers[0](), reading)
+    files = (file_system(location, reading.storage_options) for location in locations)
+    sizes = [system.size(path) or 0 for system, path in files]
+    # The sizes are only an estimate. A disk that fills up on the way is reported too.
+    scratch = open_scratch(
+        scheduler, sum(sizes), "table", in_memory=min(_SMALL_BYTES, scheduler.budget.limit // 512)
     )
-    openers = [partial(kind, location, reading) for location in locations]
+    with progress.stage("reading tables"):
+        pieces, file_notes = remember_in(
+            scratch, "table", partial(_convert_all, openers, sizes, chosen, scratch)
+        )
+    notes += file_notes
     rows = _Converted(scratch, "rows", pieces, (len(names),), chosen.dtype, openers)
     rows.names = names
     weights = (

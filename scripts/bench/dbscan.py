@@ -164,14 +164,14 @@ def exactness(run: Run) -> str:
     return table(header, [[metric, *counts] for metric, counts in tally.items()])
 
 
-def tiled_store(path: Path, tiles: int, seed: int) -> Path:
+def tiled_store(path: Path, tiles: int, seed: int, chunk_bytes: int = 2**23) -> Path:
     """Shuffled float32 rows, 2 million to a tile."""
     return write_store(
         path,
         lambda n, part: skewed(n, 3, seed, part, tiles).astype("f4"),
         2_000_000 * tiles,
         3,
-        2**23,
+        chunk_bytes,
     )
 
 

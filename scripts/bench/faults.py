@@ -26,7 +26,7 @@ _LIMIT = "100MB"  # Small, so that the stores are read in passes and DBSCAN uses
 def _stores(run: Run) -> dict[str, Path]:
     rows, points = (
         blob_store(run.scratch / "rows", 10**6, 16, 16, run.seed, 2**20),
-        tiled_store(run.scratch / "points", 1, run.seed),
+        tiled_store(run.scratch / "points", 1, run.seed, 2**20),
     )
     return {name: points if name == "dbscan" else rows for name in MODELS if run.wants(name)}
 

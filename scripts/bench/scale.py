@@ -35,7 +35,7 @@ def job_for(algorithm: str, store: Path, **cluster: Any) -> dict[str, Any]:
 def _stores(run: Run, millions: int) -> dict[str, Path]:
     """For each algorithm, a store of this many million rows."""
     rows = blob_store(run.scratch / f"blobs-{millions}", millions * 10**6, FEATURES, K, run.seed)
-    points = tiled_store(run.scratch / f"points-{millions}", millions // 2, run.seed)
+    points = tiled_store(run.scratch / f"points-{millions}", millions // 2, run.seed, 2**22)
     return {name: points if name == "dbscan" else rows for name in MODELS if run.wants(name)}
 
 
