@@ -66,7 +66,7 @@ def without_skipped(source: Source, skips: Skips) -> Source:
     else:
         kept = DaskSource(skips.keep(source.to_dask(skips.edges)))
         kept.upstream_bytes = 2 * max(mask.n_rows for mask in skips.masks) * source.row_bytes
-    kept.skips = skips
+    kept.skips, kept.names = skips, source.names
     return kept
 
 

@@ -100,6 +100,7 @@ def test_gps(home):
     assert labels["id"].tolist() == frame["id"].tolist()
     np.testing.assert_array_equal(labels["label"], truth)
     np.testing.assert_allclose(clusters[["mean_lat", "mean_lon"]].abs(), np.abs(places), atol=2e-5)
+    assert clusters["std_lon"].between(0.8e-4, 1.2e-4).all()
     assert clusters["radius_metres"].between(12, 17).all()
     assert (summary(out)["noise"], summary(out)["skipped"]) == (1, 1)
     assert (

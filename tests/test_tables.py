@@ -1,6 +1,9 @@
 import bz2
 import gzip
 import lzma
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +14,7 @@ import pytest
 from helpers import command, write_job
 
 import daskclust as dc
+from daskclust.data import locations
 from daskclust.readers import tables
 
 CLEAN = """id,größe,mass,note
@@ -103,6 +107,12 @@ def test_no_header(tmp_path, text):
         ("a,b\nx,y\n", {}, "no numeric columns"),
         ("a,b\n", {"columns": ["a"]}, "no rows"),
         ("", {}, "no rows"),
+        ("a\n1\n\n3\n", {}, "missing values or spacing"),
+        ('"a"\t"b"\n"1"\t1.5\t2.5\n"2"\t3.5\t4.5\n', {}, "header with fewer columns"),
+        ("a\n1,5\n2,5\n3,5\n", {}, "header with fewer columns"),
+        ("a,b\n" + "1,\n" * 1100 + "2,5\n", {}, "no values for 'b'"),
+        ('a,b\n1,x\n2,"y\n3,z\n4,z\n', {"delimiter": ","}, "never closed"),
+        ("a,b\n1,2\n", {"columns": ["a", "A"]}, "twice"),
         ("a,b\n1,2\n", {"array": "x"}, "does not apply to csv"),
     ],
     ids=lambda value: str(value)[:20],
@@ -111,6 +121,41 @@ def test_faults_are_named(tmp_path, text, options, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(dc.InputError, match=message):
         dc.open_data(tmp_path / "a.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"), [("1,,\n2,3,4\n5,6,7\n", 3), ("a\n1\n2\n\n\n", 2), ("# a b\n1,2\n3,4\n", 2)]
+)
+def test_no_row_is_taken_for_a_title_or_for_spacing(tmp_path, text, rows):
+    (tmp_path / "a.csv").write_text(text)
+    assert len(dc.open_data(tmp_path / "a.csv")) == rows
+
+
+def test_longitude_first_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("lon,lat\n10,80\n10.01,80\n1,\n")
+    with pytest.raises(dc.InputError, match="look swapped"):
+        dc.Preprocessor("skip").fit_model(dc.DBSCAN(500, metric="geographic"), tmp_path / "a.csv")
+
+
+def test_check_finds_a_missing_value(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n3,\n5,6\n")
+    assert "line 3" in command("check", write_job(tmp_path, input={"path": "a.csv"})).stderr
+
+
+def test_input_on_a_web_server_is_never_taken_for_unchanged(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("a\n1\n2\n8\n9\n")
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        job = write_job(
+            tmp_path, input={"path": f"http://127.0.0.1:{server.server_port}/a.csv?SECRET"}
+        )
+        assert command("run", job).exit_code == 0
+        monkeypatch.setattr(locations, "_THIS_RUN", "a later process")
+        assert "--overwrite" in command("run", job).stderr
+        server.shutdown()
+    assert "SECRET" not in (tmp_path / "out/summary.json").read_text()
 
 
 def test_a_missing_value_is_located(tmp_path):

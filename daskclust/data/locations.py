@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import uuid
 from typing import Any
 
 import fsspec
@@ -10,6 +11,8 @@ import fsspec
 from ..errors import InputError
 
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
+_WEB = ("http://", "https://")
+_THIS_RUN = uuid.uuid4().hex
 _CHANGE_MARKERS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
 
 
@@ -27,11 +30,11 @@ def absolute(path: str | os.PathLike[str]) -> str:
 def public_name(path: str | os.PathLike[str]) -> str:
     """A location without the credentials that a URL can carry, fit for messages and records."""
     name = os.fspath(path)
-    return (
-        re.sub(r"\?.*=.*", "", re.sub(r"(?<=://).*:.*@|(?<=://)[^/]*@", "", name))
-        if is_url(name)
-        else name
-    )
+    if not is_url(name):
+        return name
+    # Elsewhere than on the web, a question mark can be part of a pattern.
+    query = r"\?.*" if name.startswith(_WEB) else r"\?.*=.*"
+    return re.sub(r"(?<=://).*@", "", re.sub(query, "", name))
 
 
 def without_secrets(text: str) -> str:
@@ -53,12 +56,15 @@ def file_system(location: str, storage_options: dict[str, Any] | None) -> tuple[
 
 
 def _listing(files: Any, path: str) -> dict[str, Any]:
-    if not path.startswith(("http://", "https://")):
+    if not path.startswith(_WEB):
         return dict(files.find(path, detail=True) or {path: files.info(path)})
-    # A web server lists nothing, so a store there is known by its metadata alone.
     inner = (f"{path.rstrip('/')}/{name}" for name in ZARR_FILES)
     known = next(filter(files.exists, inner), path) if "?" not in path else path
-    return {known: files.info(known)}
+    details = files.info(known)
+    # A web server lists no chunks, and may tell only a size. Such input never counts as unchanged.
+    if known != path or not details.get("ETag"):
+        details = {"ETag": _THIS_RUN}
+    return {public_name(known): details}
 
 
 def fingerprint(locations: list[str], storage_options: dict[str, Any] | None) -> str:

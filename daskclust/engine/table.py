@@ -84,6 +84,7 @@ class Table:
             source.shape[0],
             self.space.width(int(np.prod(source.shape[1:]))),
         )
+        self.space.check_names(source.names)
         self.dtype = self.space.dtype(source.dtype)
         self.row_bytes = self.n_features * self.dtype.itemsize + _ROW_OVERHEAD
         self._work, self._summary_bytes = work, summary_bytes

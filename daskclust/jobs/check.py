@@ -9,6 +9,9 @@ import dask.array as da
 from dask.utils import format_bytes
 
 from ..data.source import DaskSource
+from ..engine.table import Table
+from ..numeric.spaces import Embedded
+from ..readers.dataset import Dataset
 from ..readers.paths import find_files
 from .folder import OutputFolder
 from .run import must_generate, open_input
@@ -42,6 +45,22 @@ def _plan(job: Job, rows: Any, weights: Any, converted: bool = False) -> Iterato
     )
 
 
+def _nothing(block: Any) -> None:
+    return None
+
+
+def _check_values(job: Job, dataset: Dataset) -> None:
+    """A table has been read in full anyway. Of an array, read the first block."""
+    rows, weights = dataset.rows, dataset.weights
+    if dataset.identities is None:
+        rows = DaskSource(rows.to_dask().blocks[0])
+        weights = weights and DaskSource(weights.to_dask()[: rows.shape[0]])
+    if job.preprocess.missing == "error":
+        Table(rows, weights, hold=False).gather(_nothing)
+    else:
+        Table(rows, None, Embedded(), hold=False).gather(_nothing)
+
+
 def check_job(job: Job) -> list[str]:
     """Validate a job, its cluster and its input, and describe the plan. Nothing is left behind."""
     folder = OutputFolder(job.output.path, [job.input.path])
@@ -62,6 +81,5 @@ def check_job(job: Job) -> list[str]:
             )
             return [f"input: will be generated at {job.input.path}", *_plan(job, rows, None)]
         dataset = open_input(job)
-        for source in filter(None, (dataset.rows, dataset.weights)):
-            source.to_dask().blocks[0].compute()
+        _check_values(job, dataset)
         return list(_plan(job, dataset.rows, dataset.weights, dataset.identities is not None))

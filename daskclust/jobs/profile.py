@@ -82,8 +82,11 @@ def _examine(
         )
     rows, own = embed(Space(), rows, numbers), (labels - clusters.start).astype(np.int32)
     squares = np.empty(0) if centres is None else own_squared_distances(view(rows), own, centres)
-    # Degrees do not average across the date line, but points of the sphere do.
-    measured = np.hstack([rows, view(rows)]) if isinstance(view.space, Globe) else rows
+    measured = rows
+    if isinstance(view.space, Globe):
+        # Longitudes jump at the date line. Points of the sphere do not, nor does a shifted copy.
+        turn = 360 if view.space.geographic else 2 * np.pi
+        measured = np.hstack([rows, view(rows), rows[:, 1:] % turn])
     return _Findings(
         measure_groups(measured, weights, own, k),
         nearest_rows(squares, numbers, own, k),
@@ -157,9 +160,10 @@ class _Profiler:
             variances = scatter / weights[:, None]
         space, radii = self.view.space, []
         if isinstance(space, Globe):
-            radii = [space.distance(variances[:, 2:].sum(axis=1))[:, None]]
+            radii = [space.distance(variances[:, 2:5].sum(axis=1))[:, None]]
+            variances[:, 1] = np.minimum(variances[:, 1], variances[:, 5])
             means, scatter, variances = (
-                space.to_input(means[:, 2:]),
+                space.to_input(means[:, 2:5]),
                 scatter[:, :2],
                 variances[:, :2],
             )

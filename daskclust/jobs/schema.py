@@ -71,7 +71,7 @@ class Input(Section):
         None, exclude=True, description="For fsspec. Never recorded."
     )
     encoding: Text | None = None
-    delimiter: Annotated[str, Field(pattern="^[\t -~]$")] | None = None
+    delimiter: Text | None = None
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
     generate: Generate | None = None

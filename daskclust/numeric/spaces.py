@@ -1,5 +1,6 @@
 """Distances that are Euclidean once the rows are transformed."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,9 @@ class Space:
     def dtype(self, stored: Any) -> np.dtype[Any]:
         """The dtype of embedded rows."""
         return working_dtype(stored)
+
+    def check_names(self, names: list[str] | None) -> None:
+        """Refuse columns whose names show that they do not suit this distance."""
 
     def width(self, n_features: int) -> int:
         """The number of features of embedded rows."""
@@ -195,6 +199,18 @@ class Globe(Space):
 
     def dtype(self, stored: Any) -> np.dtype[Any]:
         return np.dtype(np.float64)
+
+    def check_names(self, names: list[str] | None) -> None:
+        if (
+            names
+            and re.search("lon|lng", names[0], re.I)
+            and re.search("lat", names[-1], re.I)
+            and not re.search("lat", names[0], re.I)
+        ):
+            raise InputError(
+                f"The columns {names[0]!r} and {names[-1]!r} look swapped. Put the latitude first, "
+                "with `columns` for example."
+            )
 
     def width(self, n_features: int) -> int:
         if n_features != 2:

@@ -13,7 +13,7 @@ import charset_normalizer
 from ..errors import InputError
 from .dataset import Reading, plain
 
-HEAD_BYTES = 2**20
+HEAD_BYTES, _HEAD_LINES = 2**20, 1000
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "<NA>")
 # Looser than what converts, so that "1,200" or "$5" gets an error and is not dropped as text.
 _NUMBER = re.compile(
@@ -30,8 +30,9 @@ class CsvLayout(NamedTuple):
     decimal: str
     skipped_lines: int  # Up to the first row of data.
     names: list[str]
-    numeric: list[bool]
+    numeric: list[bool | None]
     notes: list[str]
+    whole: bool  # Whether the lines that were looked at are the whole file.
 
 
 def _is_number(cell: str) -> bool:
@@ -72,11 +73,11 @@ def _sniff_delimiter(text: str) -> str:
             raise InputError("The delimiter cannot be told. Set `delimiter`.") from error
 
 
-def _numeric_columns(rows: list[list[str]], width: int) -> list[bool]:
-    """A column is numeric if most of its values are, so that a stray word is an error."""
+def _numeric_columns(rows: list[list[str]], width: int) -> list[bool | None]:
+    """Numeric if most values are, so that a stray word is an error. None if there are no values."""
     columns = ([row[c].strip() for row in rows if len(row) == width] for c in range(width))
     filled = ([cell for cell in column if cell not in MISSING] for column in columns)
-    return [2 * sum(map(_is_number, cells)) >= len(cells) > 0 for cells in filled]
+    return [2 * sum(map(_is_number, cells)) >= len(cells) if cells else None for cells in filled]
 
 
 def _find_first_row(rows: list[list[str]], width: int, wanted: set[str]) -> int:
@@ -85,13 +86,15 @@ def _find_first_row(rows: list[list[str]], width: int, wanted: set[str]) -> int:
         if wanted <= set(map(plain, row)):
             return number
     used = sum(any(len(row) > c and row[c].strip() for row in rows[-200:]) for c in range(width))
-    filled = (
-        len(row) == width and 2 * sum(bool(cell.strip()) for cell in row) > used for row in rows
-    )
-    return next((number for number, enough in enumerate(filled) if enough), 0)
+    for number, row in enumerate(rows):
+        filled = [cell for cell in map(str.strip, row) if cell]
+        is_data = all(_is_number(cell) or cell in MISSING for cell in filled)
+        if len(row) == width and (2 * len(filled) > used or is_data):
+            return number
+    return 0
 
 
-def _has_header(first: list[str], numeric: list[bool], wanted: set[str], name: str) -> bool:
+def _has_header(first: list[str], numeric: list[bool | None], wanted: set[str], name: str) -> bool:
     cells = [cell.strip() for cell in first]
     over_numbers = [cell for cell, is_numeric in zip(cells, numeric, strict=False) if is_numeric]
     if not over_numbers or any(
@@ -130,7 +133,7 @@ def find_layout(head: bytes, reading: Reading, name: str) -> CsvLayout:
     text, encoding = _decode(head, reading.encoding, name)
     if not text.strip():
         raise InputError(f"{name} has no rows. Check the step that made it.")
-    lines = io.StringIO(text, newline=None).readlines()[:1000]
+    lines = io.StringIO(text, newline=None).readlines()[:_HEAD_LINES]
     delimiter = reading.delimiter or _sniff_delimiter("".join(lines))
     reader: Any = csv.reader(lines, delimiter=delimiter)
     try:
@@ -149,6 +152,12 @@ def find_layout(head: bytes, reading: Reading, name: str) -> CsvLayout:
     first, below = rows[number], list(rows[number + 1 :])
     numeric = _numeric_columns(below or [first], width)
     header = _has_header(first, numeric, wanted, name) if reading.header is None else reading.header
+    if number and not header and reading.header is None and not rows[number - 1][0].startswith("#"):
+        raise InputError(
+            f"{name}, line {starts[number - 1]} could be a title, or a header with fewer columns "
+            f"than the {width} of the rows. Name every column and check `delimiter`, or set "
+            "`header` to false."
+        )
     names = [cell.strip() for cell in first] if header else list(map(str, range(width)))
     if (
         any(names[width:])
@@ -157,8 +166,7 @@ def find_layout(head: bytes, reading: Reading, name: str) -> CsvLayout:
     ):
         raise InputError(
             f"{name}, line {starts[number]}: the header has {len(names)} columns, but the rows "
-            "have "
-            f"{width}. Check `delimiter`, and that decimal commas are quoted."
+            f"have {width}. Check `delimiter`, and that decimal commas are quoted."
         )
     names = [*names, ""][:width]
     used = [
@@ -170,12 +178,13 @@ def find_layout(head: bytes, reading: Reading, name: str) -> CsvLayout:
     cells = [
         row[c].strip() for row in below + [first] * (not header) if len(row) == width for c in used
     ]
-    notes = [f"Skipped {number} line(s) above the header of {name}."] * bool(number)
+    notes = [f"Skipped {number} title line(s) of {name}."] * bool(number)
     notes += [f"{name} has no header, so its columns are numbered from 0."] * (not header)
     notes += [f"Read {name} as {encoding}."] * (
         encoding not in ("utf_8", "ascii") and not reading.encoding
     )
+    whole = len(lines) < _HEAD_LINES and len(head) < HEAD_BYTES
     decimal = reading.decimal or _decimal_mark(cells, delimiter, name)
     return CsvLayout(
-        encoding, delimiter, decimal, starts[number] - (not header), names, numeric, notes
+        encoding, delimiter, decimal, starts[number] - (not header), names, numeric, notes, whole
     )

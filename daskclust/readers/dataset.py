@@ -26,6 +26,24 @@ class Reading:
     header: bool | None = None
     id_optional: bool = False  # Whether `id` is only a guess, from the job that fitted a model.
 
+    def __post_init__(self) -> None:
+        for key in ("array", "encoding", "delimiter", "decimal"):
+            if not isinstance(value := getattr(self, key), str | None):
+                raise InputError(f"`{key}` must be text, not {value!r}.")
+        if self.delimiter in ("tab", "\\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and not re.fullmatch("[\t -~]", self.delimiter):
+            raise InputError(
+                f"`delimiter` must be one ASCII character or 'tab', not {self.delimiter!r}."
+            )
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
+        names = self.columns
+        if names is not None and (
+            isinstance(names, str) or not len(names) or not all(isinstance(n, str) for n in names)
+        ):
+            raise InputError(f"`columns` must be a list of one or more names, not {names!r}.")
+
 
 class Grid(NamedTuple):
     """The shape of the rows in an array of cells, and how to copy its coordinates to a result."""

@@ -82,8 +82,6 @@ def open_data(
     encoding, delimiter, decimal, header : optional
         Settle what is ambiguous in a CSV file.
     """
-    if isinstance(columns, str) or (columns is not None and len(columns) == 0):
-        raise InputError(f"columns must be a list of one or more names, not {columns!r}.")
     if is_frame(path):
         frame = path.select_dtypes("number") if columns is None else select_columns(path, columns)
         return as_rows(frame).to_dask()

@@ -33,7 +33,8 @@ class TableFile(ABC):
     """One file of a table."""
 
     names: list[str]
-    numeric: list[bool]
+    numeric: list[bool | None]  # None if the first rows do not tell.
+    all_seen = True  # Whether `numeric` is from all rows.
     notes: list[str]
     part: range | None = None  # The bytes or row groups to read, if not all.
     n_blank = 0  # Rows of empty cells that `batches` passed over.
@@ -87,11 +88,8 @@ class CsvFile(TableFile):
         with self._open() as stream:
             head = stream.read(HEAD_BYTES)
         self._layout, self._has_newlines = find_layout(head, reading, self.name), b"\n" in head
-        self.names, self.numeric, self.notes = (
-            self._layout.names,
-            self._layout.numeric,
-            self._layout.notes,
-        )
+        self.names, self.numeric = self._layout.names, self._layout.numeric
+        self.notes, self.all_seen = self._layout.notes, self._layout.whole
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -105,12 +103,14 @@ class CsvFile(TableFile):
         except (OSError, EOFError, UnicodeError, pa.ArrowInvalid) as error:
             raise InputError(
                 f"Cannot read {self.name} ({without_secrets(str(error))}). Check that the file "
-                "is whole, and its `encoding` and quotes."
+                "exists and is whole, and its `encoding` and quotes."
             ) from error
 
     def _ranges(self, size: int, part_bytes: int) -> list[range]:
         plain_text = re.search(r"\.(csv|tsv|txt|tab)$", self.name, re.I)
-        if not (plain_text and self._has_newlines and "\n".encode(self._layout.encoding) == b"\n"):
+        if len(self.names) == 1 or not (
+            plain_text and self._has_newlines and "\n".encode(self._layout.encoding) == b"\n"
+        ):
             return []
         return [range(start, min(start + part_bytes, size)) for start in range(0, size, part_bytes)]
 
@@ -142,13 +142,17 @@ class CsvFile(TableFile):
                 encoding="utf8" if utf8 else layout.encoding,
             )
             parsing = pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=len(keys) > 1,
+                invalid_row_handler=on_ragged,
             )
             as_bytes = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.binary()))
             for batch in pyarrow.csv.open_csv(self._own_lines(stream), options, parsing, as_bytes):
                 if ragged:
                     break
                 filled = _without_blank_rows(batch)
+                self._require_unambiguous(batch, filled)
                 self.n_blank += len(batch) - len(filled)
                 yield [filled.column(column) for column in columns]
         if ragged and self.part:
@@ -159,6 +163,23 @@ class CsvFile(TableFile):
                 f"{self.name}, line {line} has {len(cells)} columns, but the header has "
                 f"{len(keys)}. Correct that line, or quote the values that hold "
                 f"{layout.delimiter!r}."
+            )
+
+    def _require_unambiguous(self, batch: Any, filled: Any) -> None:
+        if (
+            batch.num_columns == 1
+            and len(filled)
+            and (self.n_blank or batch[: len(filled)] != filled)
+        ):
+            raise InputError(
+                f"{self.name} has one column, so its empty lines could be missing values or "
+                "spacing. Write NA for missing values, and remove other empty lines."
+            )
+        last = batch.columns[-1][-1].as_py() if len(batch) else b""
+        if last.endswith(b"\n") and self._layout.delimiter.encode() in last.partition(b"\n")[2]:
+            raise InputError(
+                f"{self.name} has a quote that is never closed, before "
+                f"{last[:30].decode(errors='replace')!r}. Close or remove it."
             )
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:

@@ -175,19 +175,31 @@ def _identities(scratch: Scratch, pieces: list[_Piece], locations: Sequence[str]
         yield table
 
 
-def _select(file: TableFile, reading: Reading) -> tuple[_Selection, list[str], list[str]]:
+def _select(
+    file: TableFile, reading: Reading, only_file: bool
+) -> tuple[_Selection, list[str], list[str]]:
     """Choose the columns. Also give the features' names, and notes for the user."""
-    if reading.id_optional and plain(reading.id or "") not in map(plain, file.names):
+    notes = []
+    if reading.id and reading.id_optional and plain(reading.id) not in map(plain, file.names):
+        notes.append(
+            f"There is no id column {reading.id!r} as in the model's job. Set input.id to keep "
+            "another."
+        )
         reading = replace(reading, id=None)
     weights, row_id = (
         None if name is None else find_column(name, file.names, file.name)
         for name in (reading.weights, reading.id)
     )
-    notes = []
     if reading.columns is not None:
         columns = [find_column(name, file.names, file.name) for name in reading.columns]
     else:
         others = [c for c in range(len(file.names)) if c not in (weights, row_id)]
+        unknown = [file.names[c] for c in others if file.numeric[c] is None and file.names[c]]
+        if unknown and not (only_file and file.all_seen):
+            raise InputError(
+                f"The first rows of {file.name} have no values for {listing(unknown)}, so they may "
+                "or may not be features. List the features in `columns`."
+            )
         columns = [c for c in others if file.numeric[c] and file.names[c]]
         left = [file.names[c] or f"column {c + 1}" for c in others if c not in columns]
         notes.append(
@@ -198,6 +210,10 @@ def _select(file: TableFile, reading: Reading) -> tuple[_Selection, list[str], l
         raise InputError(
             f"{file.name} has no numeric columns. It has: {listing(file.names)}. Check `delimiter` "
             "and `decimal`, or set `columns`."
+        )
+    if len(set(columns)) < len(columns):
+        raise InputError(
+            f"`columns` names a column twice: {listing(reading.columns or [])}. List each once."
         )
     widths = file.widths(columns)
     chosen = _Selection(
@@ -240,7 +256,10 @@ def _convert_all(
     notes = [note for parts in by_file for note in parts[0].notes]
     notes = notes[:5] + [f"There are {len(notes) - 5:,} more such notes."] * (len(notes) > 5)
     if n_blank := sum(part.n_blank for parts in by_file for part in parts):
-        notes.append(f"Ignored {n_blank:,} row(s) of empty cells.")
+        notes.append(
+            f"Ignored {n_blank:,} row(s) in which every cell is empty. They get no label, so match "
+            "rows by an id."
+        )
     return [piece for parts in by_file for part in parts for piece in part.pieces], notes
 
 
@@ -250,7 +269,7 @@ def open_table(parquet: bool, locations: list[str], reading: Reading) -> Dataset
     openers: list[Callable[[], TableFile]] = [
         partial(kind, location, reading) for location in locations
     ]
-    chosen, names, notes = _select(openers[0](), reading)
+    chosen, names, notes = _select(openers[0](), reading, len(locations) == 1)
     files = (file_system(location, reading.storage_options) for location in locations)
     sizes = [system.size(path) or 0 for system, path in files]
     # The sizes are only an estimate. A disk that fills up on the way is reported too.
