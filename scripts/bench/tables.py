@@ -41,7 +41,7 @@ def _write_files(folder: Path, seed: int) -> int:
     ):
         while (folder / "rows.csv").stat().st_size < 2 * 10**9:
             columns = blobs(PART_ROWS, FEATURES, K, seed, part=n).T.copy()
-            part = pa.table([np.arange(n, n + PART_ROWS), *columns], schema)
+            part = pa.table([np.arange(n, n + PART_ROWS), *columns], schema=schema)
             text.write(part)
             binary.write(part)
             n += PART_ROWS
