@@ -79,6 +79,8 @@ def _convert(
         if file.part is None or isinstance(error, PassingError):
             raise
         return None
+    finally:
+        pa.default_memory_pool().release_unused()  # Arrow would keep it, and the fit needs it.
 
 
 def _write_pieces(

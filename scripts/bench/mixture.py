@@ -102,8 +102,8 @@ def given_start(run: Run) -> str:
         for case in _of_kind(kind, cases(run, synthetic, named, "float64")):
             try:
                 results[case.name] = race(run, case, sides, log_likelihood)
-            except RuntimeError as error:
-                failed.append(f"\n\noneDAL stops on {case.name}: {str(error).strip()}.")
+            except (RuntimeError, np.linalg.LinAlgError) as error:
+                failed.append(f"\n\noneDAL gives no usable model for {case.name}: {str(error).strip()}.")
     return comparison(results, "mean log-likelihood, less the peer's", _gain) + "".join(failed)
 
 
