@@ -67,6 +67,11 @@ def plan_blocks(table: Table, reach: Reach, weighted: bool) -> Plan:
     else:
         size = min(max(_FEWEST_ROWS * 8 // d, n // (4 * threads)), max(_CACHED_ROWS, n // 256))
     n_cells = -(-n // min(size, capacity * 3 // 4))
+    scheduler.budget.require(
+        24 * table.n_shards * n_cells,  # What each task sends to each block, and two running sums.
+        f"routing {n:,} rows from {table.n_shards:,} tasks to {n_cells:,} blocks",
+        "cluster regions of the data separately",
+    )
     return Plan(dtype, n_cells, min(capacity, 2**24), row_bytes)
 
 
@@ -125,7 +130,7 @@ def route(
 ) -> Layout:
     """Read the input, and leave each row with the others of its block."""
     scheduler = current_scheduler()
-    options: dict[str, Any] = {"work": 1500, "hold": False, "scheduler": scheduler}
+    options: dict[str, Any] = {"work": 1500, "hold": False, "light": True, "scheduler": scheduler}
     table = Table(source, weights, space, whole_shards=True, **options)
     plan = plan_blocks(table, reach, density.weighted)
 

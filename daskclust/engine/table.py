@@ -61,6 +61,8 @@ class Table:
         Whether to keep as many shards as fit in memory, for further passes.
     whole_shards : bool
         Whether a task keeps all of its shard in memory, rather than one block.
+    light : bool
+        Whether a pass does so little with a row that small blocks would be mostly overhead.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Table:
         summary_bytes: int = 0,
         hold: bool = True,
         whole_shards: bool = False,
+        light: bool = False,
         scheduler: Scheduler | None = None,
     ) -> None:
         self.source, self.weights, self.space = source, weights, space or Space()
@@ -92,10 +95,10 @@ class Table:
 
         size = self.n_rows * self.row_bytes
         # A block must be large beside its summary, or merging would cost more than computing.
-        block_bytes = max(size // 64, _SMALLEST_BLOCK, summary_bytes // 8)
+        block_bytes = max(size // 64, _SMALLEST_BLOCK * (8 if light else 1), summary_bytes // 8)
         block_bytes = min(block_bytes, _LARGEST_BLOCK, self.budget.planned // 32)
         self._edges = source.edges(max(1, block_bytes // self.row_bytes))
-        self._cuts = self._cut_into_shards()
+        self._cuts = self._cut_into_shards(whole_shards)
         self.task_bytes = self._measure_task(whole_shards)
         self._slots = self.budget.slots(self.task_bytes, self.scheduler.threads)
         self.n_blocks, self.n_shards = len(self._edges) - 1, len(self._cuts) - 1
@@ -129,7 +132,7 @@ class Table:
             return False
         return source.dtype == self.dtype and source.array.flags.c_contiguous
 
-    def _cut_into_shards(self) -> list[int]:
+    def _cut_into_shards(self, whole_shards: bool) -> list[int]:
         """Halve the range of blocks until there are enough shards, and small enough."""
         scheduler, n_blocks = self.scheduler, len(self._edges) - 1
         threads = scheduler.threads * scheduler.workers
@@ -141,7 +144,11 @@ class Table:
         largest = min(_LARGEST_SHARD, self.budget.limit // 16)
         if not self.source.streams:
             largest //= 4
-        wanted = max(wanted, -(-self.n_rows * self.row_bytes // max(largest, 1)))
+        by_size = -(-self.n_rows * self.row_bytes // max(largest, 1))
+        if self.source.streams and not (self.source.in_memory or whole_shards):
+            # Such a task holds a block at a time, and more tasks would only load the scheduler.
+            by_size = min(by_size, max(1024, 8 * threads))
+        wanted = max(wanted, by_size)
         cuts = [0, n_blocks]
         while len(cuts) - 1 < wanted and 2 * (len(cuts) - 1) <= n_blocks:
             cuts = [cut for a, b in pairwise(cuts) for cut in (a, (a + b) // 2)] + [n_blocks]

@@ -77,7 +77,7 @@ class Clustered:
         self.source = as_rows(X)
         self.labels = as_labels(labels, self.source.shape[0], "labels")
         with progress.stage("counting labels"):
-            table = Table(self.labels, None, Embedded(), work=100, hold=False)
+            table = Table(self.labels, None, Embedded(), work=100, hold=False, light=True)
             (values,), counts = table.reduce(_tally_labels, merge_tallies)
         self.names, self.sizes = values[values >= 0], counts[values >= 0]
         self.k, self.n_rows, self.d = len(self.names), int(self.sizes.sum()), self.source.shape[1]
@@ -95,7 +95,7 @@ class Clustered:
     def table(self, summary_bytes: int = 0, **options: Any) -> Table:
         """The rows as they are stored, with their labels."""
         options |= {"labels": self.labels, "work": 300, "summary_bytes": summary_bytes}
-        return Table(self.source, None, Embedded(), hold=False, **options)
+        return Table(self.source, None, Embedded(), hold=False, light=True, **options)
 
     def on_members(
         self, function: Callable[[Members], T], space: Space | None = None

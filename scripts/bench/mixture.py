@@ -103,7 +103,9 @@ def given_start(run: Run) -> str:
             try:
                 results[case.name] = race(run, case, sides, log_likelihood)
             except (RuntimeError, np.linalg.LinAlgError) as error:
-                failed.append(f"\n\noneDAL gives no usable model for {case.name}: {str(error).strip()}.")
+                failed.append(
+                    f"\n\noneDAL gives no usable model for {case.name}: {str(error).strip()}."
+                )
     return comparison(results, "mean log-likelihood, less the peer's", _gain) + "".join(failed)
 
 
