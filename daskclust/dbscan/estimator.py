@@ -13,7 +13,7 @@ from sklearn.base import ClusterMixin
 from ..data.source import Source
 from ..engine import checkpoint
 from ..engine.metric_spaces import (
-    DISTANCES,
+    ALL_DISTANCES,
     check_metric_params,
     fit_whitening,
     power_of,
@@ -31,8 +31,6 @@ from .fit import cluster_blocks
 from .geometry import Density, Reach
 from .knee import CURVE_ROWS, MOST_NEIGHBOURS, k_distances, knee
 from .routing import plan_blocks, return_answers, route, scratch_bytes
-
-METRICS = (*DISTANCES, "haversine", "geographic")
 
 
 class DBSCAN(ClusterMixin, Estimator):
@@ -94,7 +92,7 @@ class DBSCAN(ClusterMixin, Estimator):
         if not (0 < float(eps) < np.inf if number else isinstance(eps, str) and eps == "auto"):
             raise InputError(f"eps must be a finite number above 0, or 'auto', not {eps!r}.")
         require_count("min_samples", self.min_samples)
-        require_choice("metric", self.metric, METRICS)
+        require_choice("metric", self.metric, ALL_DISTANCES)
         check_metric_params(self.metric, self.metric_params)
         power_of(self.metric, self.p, self.metric_params)
 

@@ -18,6 +18,7 @@ DISTANCES = (
     *("euclidean", "manhattan", "chebyshev", "minkowski", "mahalanobis", "correlation", "cosine"),
     *("l1", "l2", "cityblock"),
 )
+ALL_DISTANCES = (*DISTANCES, "haversine", "geographic")  # With those on the globe.
 
 
 def check_metric_params(metric: str, metric_params: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.source import DaskSource, Source
 from ..engine.metric_spaces import (
-    DISTANCES,
+    ALL_DISTANCES,
     check_metric_params,
     fit_whitening,
     power_of,
@@ -25,7 +25,6 @@ from ..numeric.spaces import Space, result_dtype
 from ..parameters import require_choice
 from ..readers.inputs import as_rows
 
-METRICS = (*DISTANCES, "haversine", "geographic")
 _LAZY_SIDE = 2048
 
 
@@ -40,7 +39,7 @@ class Distance(NamedTuple):
         cls, metric: str, p: Any, metric_params: Any, source: Source, labels: Source | None = None
     ) -> "Distance":
         """Check a metric's parameters, and fit it to the rows that are in clusters."""
-        require_choice("metric", metric, METRICS)
+        require_choice("metric", metric, ALL_DISTANCES)
         check_metric_params(metric, metric_params)
         power = power_of(metric, p, metric_params)
         if labels is not None and metric == "mahalanobis" and not metric_params:
