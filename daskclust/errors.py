@@ -1,5 +1,8 @@
 """The errors that blame the input rather than the program."""
 
+import reprlib
+from typing import Any
+
 
 class InputError(ValueError):
     """A fault in the data, the parameters or the job. The message names cause and cure."""
@@ -15,3 +18,10 @@ class ResultWarning(UserWarning):
 
 class PassingError(InputError):
     """A fault that may pass, such as a full disk. A job keeps its checkpoint."""
+
+
+def shown(value: Any) -> str:
+    """A value of any size, in a few words for a message."""
+    if getattr(value, "ndim", 0):
+        return f"an array of shape {value.shape}"
+    return reprlib.repr(value)

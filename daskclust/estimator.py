@@ -1,20 +1,20 @@
 """What all estimators share: scikit-learn's conventions, checks, and saving."""
 
 import os
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from .data.models import SavedModel, write_model
 from .data.source import Source
 from .engine.rowwise import run_writes
 from .engine.table import Table
-from .errors import InputError
+from .features import FittedToColumns
 from .preprocessing import Preprocessor, without_skipped
-from .readers.dataset import Reading, columns_of, listing, plain
-from .readers.inputs import as_rows, as_weights, is_frame, select_columns
+from .readers.dataset import Reading
+from .readers.inputs import as_weights
 
 
 def _storable(value: Any) -> Any:
@@ -22,6 +22,8 @@ def _storable(value: Any) -> Any:
         return {key: _storable(item) for key, item in value.items()}
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
+    if callable(value):  # An `init`. Code is never stored.
+        return "auto"
     return value if value is None or np.isscalar(value) else np.asarray(value, np.float64)
 
 
@@ -31,11 +33,12 @@ class Prepared(NamedTuple):
     source: Source
 
 
-class Estimator(BaseEstimator):
+class Estimator(FittedToColumns):
     """The base of daskclust's estimators."""
 
     _saved: ClassVar[tuple[str, ...]]  # The attributes that make a fitted model.
-    n_features_in_: int
+    # scikit-learn's parameters that mean nothing in a job file.
+    python_only: ClassVar[tuple[str, ...]] = ()
     labels_: Any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -63,49 +66,24 @@ class Estimator(BaseEstimator):
         return self
 
     def _adopt_columns(self, source: Source) -> None:
-        """Record the input's columns, once a fit has succeeded."""
-        for name in ("feature_names_in_", "preprocessor_", "reading_"):
+        super()._adopt_columns(source)
+        for name in ("preprocessor_", "reading_"):
             self.__dict__.pop(name, None)
-        self.n_features_in_ = source.shape[1]
-        if source.names is not None:
-            self.feature_names_in_ = np.array(source.names, object)
 
     def reading_hints(self) -> Reading:
         """How to read new files, so that they give the features that this model was fitted on."""
-        names = getattr(self, "feature_names_in_", None)
         kept = getattr(self, "reading_", {})
-        columns = None if names is None else columns_of(list(names))
-        return Reading(kept.get("array"), columns, kept.get("feature_axis"))
+        return replace(
+            super().reading_hints(), array=kept.get("array"), feature_axis=kept.get("feature_axis")
+        )
 
     def _new_rows(self, X: Any) -> Source:
         """The rows of new input as the model takes them: the same columns, prepared alike."""
-        check_is_fitted(self)
         if isinstance(X, Prepared):
             return X.source
-        names, hints = getattr(self, "feature_names_in_", None), self.reading_hints()
-        prepares = hasattr(self, "preprocessor_")
-        if prepares and is_frame(X) and hints.columns:
-            X = select_columns(X, hints.columns)
-        source = as_rows(X, hints)
-        try:
-            if is_frame(X) and not prepares and not source.lazy:
-                validate_data(self, X, reset=False, skip_check_array=True)
-            elif source.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {source.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input."
-                )
-            elif (
-                names is not None
-                and source.names
-                and list(map(plain, names)) != list(map(plain, source.names))
-            ):
-                raise ValueError(
-                    f"X has the features {listing(source.names)}, not {listing(list(names))}."
-                )
-        except ValueError as error:
-            raise InputError(f"{error} Give the columns that the model was fitted on.") from None
-        return self.preprocessor_.prepare(source) if prepares else source
+        if hasattr(self, "preprocessor_"):
+            return self.preprocessor_.prepare(self._same_columns(X, by_name=True))
+        return self._same_columns(X)
 
     def _new_weights(self, source: Source, sample_weight: Any) -> Source | None:
         """Weights for `_new_rows`, given one for each row of the user's input."""
@@ -141,10 +119,8 @@ class Estimator(BaseEstimator):
         if "feature_names_in_" in saved.state:
             model.feature_names_in_ = np.array(saved.state["feature_names_in_"], object)
         if (stored := saved.state.get("preprocessor_")) is not None:
-            model.preprocessor_, model.reading_ = (
-                Preprocessor(**stored["params"]),
-                saved.state["reading_"],
-            )
+            model.preprocessor_ = Preprocessor(**stored["params"])
+            model.reading_ = saved.state["reading_"]
             for name in Preprocessor._saved:
                 setattr(model.preprocessor_, name, stored["state"][name])
         return model

@@ -1,32 +1,61 @@
-"""Checks of estimators' parameters."""
+"""Checks of parameters."""
 
+import sys
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from .data.source import Source
-from .errors import InputError
+from .errors import InputError, InputTypeError, shown
 
 
-def require_count(name: str, value: Any, least: int = 1) -> int:
+def is_number(value: Any) -> bool:
+    """Whether a float holds this value. True and False are no numbers."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return False
+    return not isinstance(value, int) or abs(value) < sys.float_info.max
+
+
+def require_count(name: str, value: Any, least: int = 1, most: float = sys.maxsize) -> int:
     """Check a parameter that counts something."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {shown(value)}.")
+    if int(value) > most:
+        raise InputError(f"{name} must be at most {most:,}, not {shown(value)}.")
     return int(value)
 
 
 def require_number(name: str, value: Any, least: float = 0) -> float:
     """Check a real parameter."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) < np.inf:
-        raise InputError(f"{name} must be a finite number of at least {least}, not {value!r}.")
+    if not (is_number(value) and least <= value < np.inf):
+        raise InputError(f"{name} must be a finite number of at least {least}, not {shown(value)}.")
     return float(value)
+
+
+def require_flag(name: str, value: Any) -> None:
+    """Check a parameter that is on or off."""
+    require_kind(name, value, bool | np.bool_, "True or False")
+
+
+def is_verbose(verbose: Any) -> bool:
+    """Check a `verbose`, which is a flag or a level."""
+    return bool(
+        verbose if isinstance(verbose, bool | np.bool_) else require_count("verbose", verbose, 0)
+    )
+
+
+def require_kind(name: str, value: Any, kind: Any, described: str) -> None:
+    """Check the type of a parameter."""
+    if not isinstance(value, kind):
+        raise InputTypeError(f"{name} must be {described}, not {shown(value)}.")
 
 
 def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
     """Check a parameter that names a method."""
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise InputError(
+            f"{name} must be one of {', '.join(map(repr, choices))}, not {shown(value)}."
+        )
     return value
 
 
@@ -34,7 +63,7 @@ def require_array(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     """Check a parameter that holds finite numbers, and give them in float64."""
     try:
         array = np.array(value, np.float64, order="C")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers, of shape {shape}.") from error
     if array.shape != shape:
         raise InputError(f"The shape of {name} is {array.shape}, but it must be {shape}.")
@@ -43,11 +72,11 @@ def require_array(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     return array
 
 
-def require_rows(source: Source, name: str, count: int) -> None:
+def require_rows(n_rows: int, name: str, count: int) -> None:
     """Check that there is a row for each cluster."""
-    if count > source.shape[0]:
+    if count > n_rows:
         raise InputError(
-            f"There are more clusters than rows: n_samples={source.shape[0]} should be >= "
+            f"There are more clusters than rows: n_samples={n_rows} should be >= "
             f"{name}={count}. Lower {name}."
         )
 
@@ -55,7 +84,7 @@ def require_rows(source: Source, name: str, count: int) -> None:
 def check_random_state(random_state: Any) -> None:
     """Check a seed or generator."""
     if not isinstance(random_state, np.random.RandomState | np.random.Generator | None):
-        require_count("random_state", random_state, 0)
+        require_count("random_state", random_state, 0, np.inf)
 
 
 def generator_for(random_state: Any) -> np.random.Generator:

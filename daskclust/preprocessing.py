@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .data.skips import Mask, Skips
@@ -13,47 +13,76 @@ from .engine import checkpoint, progress
 from .engine.rowwise import map_rows
 from .engine.shard import Block, checked_weights, embed
 from .engine.table import Table
-from .errors import InputError
+from .errors import InputError, InputTypeError
+from .features import FittedToColumns
+from .numeric.blas import one_blas_thread
 from .numeric.distances import Points
 from .numeric.jit import Array
-from .numeric.moments import Moments, column_moments, matrix_moments, merge_moments
+from .numeric.moments import Moments, merge_moments, moments_of
 from .numeric.norms import bounding_box
-from .numeric.spaces import Embedded, Space, result_dtype
+from .numeric.spaces import Embedded, Space, result_dtype, standardised
 from .parameters import require_choice, require_count
-from .readers.inputs import as_rows, as_weights
+from .readers.inputs import as_rows, as_source, as_weights
+
+
+class _Wanted(NamedTuple):
+    """What a pass is to find out."""
+
+    masks: bool = False
+    box: bool = False
+    moments: bool = False
+    matrix: bool = False
 
 
 class _Findings(NamedTuple):
+    """What was not wanted is as for no rows."""
+
     masks: list[Mask]
+    weight: float
     moments: Moments
     box: Array
 
 
-def _examine(block: Block, skip: bool, measure: Any, reader: ReadSource | None) -> _Findings:
+def _examine(block: Block, wanted: _Wanted, reader: ReadSource | None) -> _Findings:
     """The block's `labels` are its weights, unchecked, since a missing one skips its row too."""
-    rows, weights = block.rows, np.ones(len(block.rows)) if block.labels is None else block.labels
-    kept, numbers = np.ones(len(rows), bool), np.arange(block.start, block.start + len(rows))
-    if skip:
+    rows, weights = block.rows, block.weights if block.labels is None else block.labels
+    numbers: int | Array = block.start
+    masks = []
+    if wanted.masks:
         kept = ~(np.isnan(rows).any(axis=1) | np.isnan(weights))
-        weights = np.where(kept, weights, 0)
-    weights = checked_weights(weights, block.start)
-    if not kept.all():
-        rows, weights, numbers = rows[kept], weights[kept], numbers[kept]
+        weights, masks = np.where(kept, weights, 0), [Mask.of(kept)]
+    if weights is not block.weights:
+        weights = checked_weights(weights, block.start)
+    if masks and not kept.all():
+        rows, weights, numbers = rows[kept], weights[kept], block.start + np.flatnonzero(kept)
     rows = embed(Space(), rows, numbers, reader)
-    shaping = rows if weights.all() else rows[weights > 0]
-    return _Findings([Mask.of(kept)], measure(rows, weights), bounding_box(shaping))
+    boxed = rows[: None if wanted.box else 0]
+    if block.labels is not None and wanted.box:
+        boxed = rows[weights > 0]
+    measured = slice(None if wanted.moments else 0)
+    moments = moments_of(rows[measured], weights[measured], wanted.matrix)
+    return _Findings(masks, float(weights.sum()), moments, bounding_box(boxed))
 
 
 def _merge(a: _Findings, b: _Findings) -> _Findings:
     box = np.array([np.minimum(a.box[0], b.box[0]), np.maximum(a.box[1], b.box[1])])
-    return _Findings(a.masks + b.masks, merge_moments(a.moments, b.moments), box)
-
-
-def _apply(rows: Array, offset: Array, scale: Array, axes: Points | None) -> Array:
-    scaled = (rows - offset) / scale
-    return (scaled if axes is None else axes.dot_products(scaled)).astype(
-        result_dtype(rows.dtype), copy=False
+    return _Findings(
+        a.masks + b.masks, a.weight + b.weight, merge_moments(a.moments, b.moments), box
     )
+
+
+def _apply(
+    rows: Array, out: Array | None = None, *, offset: Array, scale: Array, axes: Points | None
+) -> Array:
+    if out is None:
+        out = np.empty((len(rows), len(axes or offset)), result_dtype(rows.dtype))
+    if axes is None:
+        return standardised(rows, offset, scale, out)
+    size = 2**16 // len(offset) + 1  # The scaled rows stay in cache.
+    for start in range(0, len(rows), size):
+        part = slice(start, start + size)
+        out[part] = axes.dot_products(standardised(rows[part], offset, scale))
+    return out
 
 
 def without_skipped(source: Source, skips: Skips) -> Source:
@@ -70,7 +99,7 @@ def without_skipped(source: Source, skips: Skips) -> Source:
     return kept
 
 
-class Preprocessor(TransformerMixin, BaseEstimator):
+class Preprocessor(TransformerMixin, FittedToColumns):
     """Prepares rows for clustering, out of core. `fit_model` makes it part of a model.
 
     Parameters
@@ -123,36 +152,47 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Measure the columns, in one pass."""
-        self.fit_prepare(as_rows(X), sample_weight)
+        source = as_rows(X)
+        self._measure(source, as_weights(sample_weight, source.shape[0]))
         return self
 
     def transform(self, X: Any) -> Any:
         """The prepared rows, lazy for input that is not in memory. A skipped row is NaN."""
-        check_is_fitted(self)
+        return self._values(self.prepare(self._same_columns(X)))
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, then `transform` the same rows."""
         source = as_rows(X)
-        if source.shape[1] != self.n_features_in_:
-            raise InputError(
-                f"X has {source.shape[1]} features, but Preprocessor is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        prepared = self.prepare(source)
-        values = prepared.array if isinstance(prepared, ArraySource) else prepared.to_dask()
-        return prepared.spread(values.astype(result_dtype(values.dtype)))
+        return self._values(self.fit(source, sample_weight=sample_weight).prepare(source))
 
     def inverse_transform(self, X: Any) -> Array:
         """Prepared rows in memory, such as centres, in the input's own units."""
         check_is_fitted(self)
-        rows = np.asarray(X, np.float64)
-        return np.asarray(
-            (rows if self.components_ is None else rows @ self.components_) * self.scale_
-            + self.offset_
-        )
+        rows, width = as_source(X, "X"), self.pca or self.n_features_in_
+        if rows.shape[-1:] != (width,) or rows.dtype.kind not in "biuf":
+            raise InputError(
+                f"X holds {rows.dtype} in shape {rows.shape}. Give rows of {width} numbers, as "
+                "`transform` returns them."
+            )
+        values = np.asarray(rows.array if isinstance(rows, ArraySource) else rows.to_dask())
+        scaled = (values if self.components_ is None else values @ self.components_) * self.scale_
+        return np.add(scaled, self.offset_, out=scaled)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The input's names or, with `pca`, "pca0", "pca1" and so on."""
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return np.array([f"pca{i}" for i in range(self.pca)] if self.pca else names, object)
 
     def fit_model(self, model: Any, X: Any, sample_weight: Any = None) -> Any:
         """Fit this, then a daskclust estimator on the prepared rows, and return the estimator.
 
         Its methods then prepare their input in the same way, also after `save` and `load`.
         """
+        if not hasattr(model, "attach"):
+            raise InputTypeError(
+                f"model must be a daskclust estimator, not {type(model).__name__}. Put others in "
+                "a scikit-learn Pipeline."
+            )
         self.check_params(model)
         model.check_params()
         source = as_rows(X)
@@ -161,77 +201,91 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     def fit_prepare(self, source: Source, sample_weight: Any) -> tuple[Source, Source | None]:
         """Fit, and give the rows and weights that a model should see."""
-        self.check_params()
-        weights, d = as_weights(sample_weight, source.shape[0]), source.shape[1]
-        self.check_width(d)
-        self.n_features_in_, self.offset_, self.scale_ = d, np.zeros(d), np.ones(d)
-        self.components_ = self.explained_variance_ratio_ = None
-        if self.missing == "error" and not self._changes_values:
-            return source, weights
-        masks, moments, box = checkpoint.remember(
-            "columns", partial(self._examine, source, weights, self.pca is not None)
-        )
-        if moments.weight == 0:
-            raise InputError(
-                "Every row has a missing value or no weight. Leave out the emptiest columns."
-            )
-        self._learn(moments, box)
-        skips = Skips(masks)
-        return self._prepared(source, skips), weights and without_skipped(weights, skips)
+        weights = as_weights(sample_weight, source.shape[0])
+        if (skips := self._measure(source, weights)) and weights:
+            weights = without_skipped(weights, skips)
+        return self._prepared(source, skips), weights
 
     def prepare(self, source: Source) -> Source:
         """The rows that a fitted model should see."""
         if self.missing == "skip":
-            return self._prepared(source, Skips(self._examine(source, None, False).masks))
+            return self._prepared(
+                source, Skips(self._examine(source, None, _Wanted(masks=True)).masks)
+            )
         return self._prepared(source, None)
 
-    def _examine(self, source: Source, weights: Source | None, matrix: bool) -> _Findings:
+    def _values(self, prepared: Source) -> Any:
+        values = prepared.array if isinstance(prepared, ArraySource) else prepared.to_dask()
+        if not self._changes_values:
+            values = values.astype(result_dtype(values.dtype))
+        return prepared.spread(values)
+
+    def _measure(self, source: Source, weights: Source | None) -> Skips | None:
+        """Fit, and tell which rows are skipped."""
+        self.check_params()
+        self.check_width(d := source.shape[1])
+        matrix = self.pca is not None
+        wanted = _Wanted(
+            self.missing == "skip",
+            self.scale == "minmax",
+            matrix or self.scale == "standard",
+            matrix,
+        )
+        found = None
+        if any(wanted):
+            found = checkpoint.remember("columns", partial(self._examine, source, weights, wanted))
+            if found.weight == 0:
+                raise InputError(
+                    "Every row has a missing value or a weight of zero. Check the weights, or "
+                    "leave out the emptiest columns."
+                )
+        self._adopt_columns(source)
+        self.offset_, self.scale_ = np.zeros(d), np.ones(d)
+        self.components_ = self.explained_variance_ratio_ = None
+        if found is not None:
+            self._learn(found.moments, found.box)
+        return Skips(found.masks) if found and wanted.masks else None
+
+    def _examine(self, source: Source, weights: Source | None, wanted: _Wanted) -> _Findings:
         d = source.shape[1]
         table = Table(
             source,
             None,
             Embedded(),
             labels=weights,
-            work=d * d * matrix,
-            summary_bytes=48 * d * d * matrix,
+            work=d * d * wanted.matrix,
+            summary_bytes=48 * d * d * wanted.matrix,
             hold=False,
+            light=True,
         )
-        examine = partial(
-            _examine,
-            skip=self.missing == "skip",
-            measure=matrix_moments if matrix else column_moments,
-            reader=source if isinstance(source, ReadSource) else None,
-        )
+        reader = source if isinstance(source, ReadSource) else None
         with progress.stage("measuring the columns"):
-            return table.reduce(examine, _merge)
+            return table.reduce(partial(_examine, wanted=wanted, reader=reader), _merge)
 
     def _learn(self, moments: Moments, box: Array) -> None:
         weight, mean, scatter = moments
-        variances = (scatter.diagonal() if scatter.ndim == 2 else scatter) / weight
-        if self.scale != "none":
-            standard = self.scale == "standard"
-            self.offset_, spread = (
-                (mean, np.sqrt(variances)) if standard else (box[0], box[1] - box[0])
-            )
-            self.scale_ = np.where((box[1] > box[0]) & (spread > 0), spread, 1)
+        if self.scale == "standard":
+            variances = (scatter.diagonal() if scatter.ndim == 2 else scatter) / weight
+            self.offset_, self.scale_ = mean, np.sqrt(variances)
+        elif self.scale == "minmax":
+            self.offset_, self.scale_ = box[0], box[1] - box[0]
+        self.scale_[self.scale_ == 0] = 1
         if self.pca is not None:
-            values, vectors = np.linalg.eigh(scatter / np.outer(self.scale_, self.scale_))
+            with one_blas_thread():
+                values, vectors = np.linalg.eigh(scatter / np.outer(self.scale_, self.scale_))
             axes = vectors.T[::-1][: self.pca]
             # As in scikit-learn, each axis points along its largest loading.
             signs = np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])
             self.offset_, self.components_ = mean, np.ascontiguousarray(axes * signs[:, None])
-            self.explained_variance_ratio_ = np.maximum(values[::-1][: self.pca], 0) / (
-                values.sum() or 1
-            )
+            kept = np.maximum(values[::-1][: self.pca], 0)
+            self.explained_variance_ratio_ = kept / (values.sum() or 1)
 
     def row_function(self) -> Any:
         """What prepares rows in memory, or None if their values stay as they are."""
+        if not self._changes_values:
+            return None
         axes = None if self.components_ is None else Points(self.components_)
-        return (
-            partial(_apply, offset=self.offset_, scale=self.scale_, axes=axes)
-            if self._changes_values
-            else None
-        )
+        return partial(_apply, offset=self.offset_, scale=self.scale_, axes=axes)
 
     def _prepared(self, source: Source, skips: Skips | None) -> Source:
         kept = source if skips is None else without_skipped(source, skips)
@@ -239,10 +293,18 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             return kept
         width, dtype = self.pca or source.shape[1], result_dtype(source.dtype)
         skips, kept.skips = kept.skips, None
-        values = map_rows(kept, Space(), apply, dtype, width)
+        values = map_rows(
+            kept, Space(), apply, dtype, width, work=source.shape[1] * (self.pca or 1)
+        )
         prepared = DaskSource(values) if kept.lazy else ArraySource(values)
         prepared.skips = skips
         prepared.upstream_bytes = (
             kept.upstream_bytes + 2 * prepared.chunk_rows * 8 * source.shape[1]
         )
         return prepared
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = self.missing == "skip"
+        return tags

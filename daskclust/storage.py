@@ -1,6 +1,7 @@
 """Loading models and writing labels."""
 
 import os
+import re
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,12 @@ from .data.models import read_model
 from .data.stores import mark, plan_write, replacing
 from .dbscan.estimator import DBSCAN
 from .engine.rowwise import run_writes
-from .errors import InputError
+from .errors import InputError, shown
 from .estimator import Estimator
 from .hierarchical.estimator import HierarchicalClustering
 from .kmeans.estimator import KMeans
 from .mixture.estimator import GaussianMixture
+from .parameters import require_count
 from .readers.inputs import as_labels
 
 ESTIMATORS: dict[str, type[Estimator]] = {
@@ -54,8 +56,11 @@ def write_labels(
     zarr_format : {3, 2}
     """
     source = as_labels(labels, None, "labels")
-    if zarr_format not in (2, 3):
-        raise InputError(f"zarr_format must be 2 or 3, not {zarr_format!r}.")
+    require_count("zarr_format", zarr_format, 2, 3)
+    if array is not None and not (
+        isinstance(array, str) and re.fullmatch(r"(?!\.)[^/\\]+(/(?!\.)[^/\\]+)*", array)
+    ):
+        raise InputError(f"array must be a name such as 'labels', not {shown(array)}.")
     values = source.to_dask().astype(np.int32 if np.can_cast(source.dtype, np.int32) else np.int64)
     with replacing(path, "labels") as location:
         if array is not None:

@@ -49,7 +49,7 @@ def test_task_delays_change_no_bit(request):
 def test_detected_memory_changes_no_bit(tmp_path, monkeypatch, memory):
     path = stored(tmp_path, blobs(40_000, 40, 90, spread=1)[0], (500, 40))
     roomy = dc.KMeans(60, random_state=0).fit(path)
-    monkeypatch.setattr(schedulers, "_machine_memory", lambda: memory)
+    monkeypatch.setattr(schedulers, "machine_memory", lambda: memory)
     tight = dc.KMeans(60, random_state=0).fit(path)
     np.testing.assert_array_equal(tight.cluster_centers_, roomy.cluster_centers_)
     assert tight.inertia_ == roomy.inertia_

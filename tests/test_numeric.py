@@ -15,9 +15,11 @@ from daskclust.kmeans.blockwise import Tracker
 from daskclust.kmeans.merging import merge_down
 from daskclust.numeric.distances import Points
 from daskclust.numeric.jit import frozen
-from daskclust.numeric.moments import matrix_moments, merge_moments
+from daskclust.numeric.moments import group_moments, merge_moments, moments_of
 from daskclust.numeric.nearest import nearest_labels
+from daskclust.numeric.norms import bounding_box
 from daskclust.numeric.sampling import Sample, merge_duplicates, thin, uniforms
+from daskclust.numeric.spaces import standardised
 from daskclust.numeric.sums import add_rows, group_means, merge_sums, zero_sums
 
 seeds = st.integers(0, 2**32 - 1)
@@ -91,7 +93,9 @@ def test_textbook_distance():
 def test_moments_merge_to_numpys_covariance():
     rng = np.random.default_rng(0)
     rows, weights = rng.normal(1e6, 1, (900, 5)), rng.integers(4, size=900)
-    parts = [matrix_moments(rows[p], weights[p] * 1.0) for p in (slice(300), slice(300, None))]
+    parts = [
+        moments_of(rows[p], weights[p] * 1.0, full=True) for p in (slice(300), slice(300, None))
+    ]
     weight, _, scatter = merge_moments(*parts)
     np.testing.assert_allclose(scatter / (weight - 1), np.cov(rows.T, fweights=weights), atol=1e-9)
 
@@ -135,3 +139,34 @@ for d, k in (6, 20), (50, 70):
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", program], env=os.environ | generic)
     assert output.split() == [b"True", b"True"]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u1"])
+@pytest.mark.parametrize("d", [1, 3, 8, 13, 16, 37])
+def test_column_kernels_agree_with_numpy_up_to_the_arrays_end(d, dtype):
+    rng = np.random.default_rng(d)
+    rows, weights = rng.uniform(0, 200, (101, d)).astype(dtype), rng.integers(3, size=101) * 1.0
+    groups = rng.choice(np.int32([0, 2, 3]), 101)
+    found = group_moments(rows, weights, groups, 4, full=True)
+    assert found.weight[1] == 0
+    for group in (0, 2, 3):
+        own, copies = rows[groups == group].astype(float), weights[groups == group]
+        assert np.allclose(found.mean[group], np.average(own, 0, copies))
+        assert np.allclose(
+            found.scatter[group], np.cov(own.T, fweights=copies) * (copies.sum() - 1)
+        )
+    assert np.array_equal(bounding_box(rows), [rows.min(axis=0), rows.max(axis=0)])
+    guarded = np.full((102, d), -7.0)
+    standardised(rows, np.arange(d), np.arange(d) + 3.0, guarded[:101])
+    assert np.array_equal(guarded[:101], (rows - np.arange(d) * 1.0) / (np.arange(d) + 3.0))
+    assert (guarded[101] == -7).all()
+
+
+@pytest.mark.parametrize("p", [1.01, 1.5, 3, 17.5, 400])
+@pytest.mark.parametrize("scale", [1e-120, 1, 1e120])
+def test_minkowski_distances_are_accurate_at_any_scale(p, scale):
+    rows = np.random.default_rng(0).uniform(1, 2, (30, 5))
+    rows[1], rows[2, :3] = rows[0], rows[0, :3]
+    gaps = np.abs(rows[:, None] - rows).astype(np.longdouble)
+    found = Points(rows * scale).distances(rows * scale, p)
+    assert np.allclose(found / scale, (gaps**p).sum(axis=2) ** (1 / p), rtol=1e-12, atol=0)

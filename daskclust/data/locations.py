@@ -8,10 +8,12 @@ from typing import Any
 
 import fsspec
 
-from ..errors import InputError
+from ..errors import InputError, shown
+from ..parameters import require_kind
 
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _WEB = ("http://", "https://")
+_LONGEST_NAME = 255
 _THIS_RUN = uuid.uuid4().hex
 _CHANGE_MARKERS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
 
@@ -23,7 +25,11 @@ def is_url(path: str | os.PathLike[str]) -> bool:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """A location that means the same on a worker with another working folder."""
+    require_kind("A path", path, str | os.PathLike, "text or a Path")
     name = os.fspath(path).removeprefix("file://")
+    longest = 0 if is_url(name) else max(map(len, re.split(r"[/\\]", name)))
+    if not name or "\0" in name or longest > _LONGEST_NAME:
+        raise InputError(f"{shown(name)} cannot be the name of a file. Check the path.")
     return name if is_url(name) else os.path.abspath(os.path.expanduser(name))
 
 

@@ -77,9 +77,9 @@ def write_model(
 
 def read_model(path: str | os.PathLike[str]) -> SavedModel:
     """Read a model of any format version up to this one."""
-    name = public_name(path)
+    location, name = absolute(path), public_name(path)
     try:
-        group = zarr.open_group(absolute(path), mode="r")
+        group = zarr.open_group(location, mode="r")
         record: Any = group.attrs[MARK]
         version = record["format_version"]
         if record["kind"] != "model":

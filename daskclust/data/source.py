@@ -1,5 +1,6 @@
 """Arrays of any kind, as ranges of rows that a task can read."""
 
+import math
 import mmap
 import uuid
 from abc import ABC, abstractmethod
@@ -40,7 +41,7 @@ class Source(ABC):
     @property
     def row_bytes(self) -> int:
         """The size of a row as it is read."""
-        return int(self.dtype.itemsize * np.prod(self.shape[1:]))
+        return self.dtype.itemsize * math.prod(self.shape[1:])
 
     def edges(self, block_rows: int) -> list[int]:
         """Cut the rows into blocks of about this many, but never within a stored chunk."""

@@ -47,8 +47,6 @@ class StoredArray:
     """A Zarr array whose reads are checked and decoded. Missing values become NaN."""
 
     def __init__(self, array: "zarr.Array[Any]", missing_chunks: str = "error") -> None:
-        if missing_chunks not in ("error", "fill"):
-            raise InputError(f"missing_chunks must be 'error' or 'fill', not {missing_chunks!r}.")
         self.array, self._missing_chunks = array, missing_chunks
         real = array.dtype.kind in "biuf"
         self._packing = _packing(array) if real else {}

@@ -11,7 +11,7 @@ from dask.task_spec import Task
 from ..data.scratch import Piece, Scratch
 from ..data.source import ReadSource
 from ..engine import progress
-from ..engine.schedulers import run_each
+from ..engine.schedulers import current_scheduler, run_each
 from ..numeric.jit import Array
 from ..numeric.neighbours import Nearest, Searcher
 from ..numeric.norms import bounding_box
@@ -93,6 +93,17 @@ class Cores(NamedTuple):
         ranges = zip((ends - state["sizes"]).tolist(), ends.tolist(), strict=True)
         blocks: list[CoreBlock] = [_Stored(columns, start, stop) for start, stop in ranges]
         return cls(blocks, state["sizes"], state["boxes"], state["rows"].dtype)
+
+    def in_input_order(self) -> Array:
+        """All the core rows, in memory."""
+        rows = np.empty((int(self.sizes.sum()), self.boxes.shape[2]), self.dtype)
+        current_scheduler().budget.require(
+            3 * rows.nbytes, f"{len(rows):,} core rows", "index the input with core_sample_mask_"
+        )
+        if self.blocks:
+            found, ids, _ = map(np.concatenate, zip(*map(_whole, self.blocks), strict=True))
+            found.take(np.argsort(ids), axis=0, out=rows)
+        return rows
 
     def to_state(self) -> dict[str, Any]:
         """Arrays to save, the large ones lazy."""

@@ -3,12 +3,14 @@
 import warnings
 from contextlib import suppress
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import dask
 import dask.array as da
 import numpy as np
 from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
 
 from ..data.source import Source
 from ..engine import checkpoint
@@ -20,11 +22,11 @@ from ..engine.metric_spaces import (
     space_for,
 )
 from ..engine.table import Table
-from ..errors import InputError, ResultWarning
+from ..errors import InputError, ResultWarning, shown
 from ..estimator import Estimator
 from ..numeric.jit import Array
 from ..numeric.spaces import Space
-from ..parameters import require_choice, require_count
+from ..parameters import is_number, require_choice, require_count, require_kind
 from ..readers.inputs import as_rows, as_weights
 from .cores import Cores, label_rows
 from .fit import cluster_blocks
@@ -53,6 +55,9 @@ class DBSCAN(ClusterMixin, Estimator):
         The power of "minkowski", 2 by default.
     metric_params : dict, optional
         For "mahalanobis", `{"VI": inverse_covariance}` in place of the data's own.
+    algorithm, leaf_size, n_jobs
+        Accepted as in scikit-learn, with no effect: the search is chosen by the data's shape,
+        and Dask supplies the threads.
 
     Attributes
     ----------
@@ -65,6 +70,7 @@ class DBSCAN(ClusterMixin, Estimator):
     """
 
     _saved = ("eps_", "n_clusters_", "k_distances_", "_whitening", "_core_state")
+    python_only = ("algorithm", "leaf_size", "n_jobs")
 
     def __init__(
         self,
@@ -74,27 +80,35 @@ class DBSCAN(ClusterMixin, Estimator):
         metric: str = "euclidean",
         p: float | None = None,
         metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        n_jobs: int | None = None,
     ) -> None:
         self.eps = eps
         self.min_samples = min_samples
         self.metric = metric
         self.p = p
         self.metric_params = metric_params
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.n_jobs = n_jobs
 
     fit_predict = Estimator.fit_predict
 
     def check_params(self) -> None:
         """Check all that can be checked without data."""
         eps = self.eps
-        number = isinstance(eps, int | float | np.integer | np.floating) and not isinstance(
-            eps, bool
-        )
-        if not (0 < float(eps) < np.inf if number else isinstance(eps, str) and eps == "auto"):
-            raise InputError(f"eps must be a finite number above 0, or 'auto', not {eps!r}.")
+        if not (
+            0 < float(eps) < np.inf if is_number(eps) else isinstance(eps, str) and eps == "auto"
+        ):
+            raise InputError(f"eps must be a finite number above 0, or 'auto', not {shown(eps)}.")
         require_count("min_samples", self.min_samples)
         require_choice("metric", self.metric, ALL_DISTANCES)
         check_metric_params(self.metric, self.metric_params)
         power_of(self.metric, self.p, self.metric_params)
+        require_choice("algorithm", self.algorithm, ("auto", "ball_tree", "kd_tree", "brute"))
+        require_count("leaf_size", self.leaf_size)
+        require_kind("n_jobs", self.n_jobs, Integral | None, "a whole number or None")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster `X`: an array of any kind, a dataframe, or a path or URL."""
@@ -129,10 +143,17 @@ class DBSCAN(ClusterMixin, Estimator):
     @property
     def core_sample_indices_(self) -> Any:
         """The numbers of the core rows, lazy if the labels are."""
+        check_is_fitted(self)
         mask = self.core_sample_mask_
         if isinstance(mask, da.Array):
             return da.arange(len(mask), chunks=mask.chunks)[mask].compute_chunk_sizes()
         return np.flatnonzero(mask)
+
+    @property
+    def components_(self) -> Array:
+        """The core rows, in input order. For "cosine" and "correlation", as unit vectors."""
+        check_is_fitted(self)
+        return space_for(self.metric, self._whitening).to_input(self._cores.in_input_order())
 
     def predict(self, X: Any) -> Any:
         """The cluster of each row's nearest core row within eps, or -1."""

@@ -9,7 +9,7 @@ from typing import Any
 import dask.config
 from dask.utils import format_bytes, parse_bytes
 
-from ..errors import InputError
+from ..errors import InputError, shown
 
 _INTERPRETER_BYTES = 350 * 10**6  # Python, the libraries and Numba's compiler.
 _NOMINAL_LIMIT = 4 * 10**9
@@ -19,11 +19,15 @@ _NOMINAL_SAMPLE_BYTES = 256 * 10**6
 def parse_limit(value: Any) -> int:
     """Read a size such as "1GB"."""
     try:
-        size = parse_bytes(value)
+        size = (
+            0 if isinstance(value, str) and not value.strip() else parse_bytes(value)
+        )  # Dask takes no text for 1 byte.
     except (ValueError, TypeError, AttributeError, OverflowError):
         size = 0
     if isinstance(value, bool) or size <= 0:
-        raise InputError(f"{value!r} is not a memory limit. Give a size such as '1GB' or '500MB'.")
+        raise InputError(
+            f"{shown(value)} is not a memory limit. Give a size such as '1GB' or '500MB'."
+        )
     return size
 
 

@@ -1,6 +1,7 @@
 """Starting or joining the cluster that a job asks for."""
 
 import logging
+import re
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -73,6 +74,11 @@ def _connect(address: str | None, scheduler_file: str | None, tls: dict[str, str
                 f"{path} does not exist. Check the `cluster` section, and that the scheduler has "
                 "started."
             )
+    if address and not re.search(r":\d+/?$|^wss?://", address):
+        raise InputError(
+            f"cluster.address is {where!r}. Give a host and a port, as in tcp://host:8786."
+        )
+    earlier = dask.config.get("scheduler", None)
     try:
         security = tls and Security(
             tls_ca_file=tls["ca_file"],
@@ -84,6 +90,7 @@ def _connect(address: str | None, scheduler_file: str | None, tls: dict[str, str
             address, scheduler_file=scheduler_file, security=security, timeout=_CONNECT_SECONDS
         )
     except Exception as error:  # Sockets, TLS and address parsing each have errors of their own.
+        dask.config.set(scheduler=earlier)  # A client that fails to start leaves its own there.
         secure = tls or where.startswith("tls://")
         advice = "the certificates in cluster.tls, " * bool(secure)
         raise PassingError(

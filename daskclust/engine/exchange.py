@@ -1,7 +1,8 @@
 """Moving records between tasks through scratch space, and moving answers back."""
 
+import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..data.scratch import FolderScratch, MemoryScratch, Piece, Scratch
 from ..numeric.jit import Array
+from ..parameters import require_kind
 from . import checkpoint
 from .schedulers import Scheduler, run_each
 
@@ -33,10 +35,11 @@ def open_scratch(
     if not scheduler.remote and needed <= most and not (lasting and needed > _WORTH_KEEPING):
         return MemoryScratch()
     default = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-    parent = dask.config.get("daskclust.scratch", None) or default
-    scratch = FolderScratch(
-        parent, needed, dask.config.get("daskclust.scratch-options", None), lasting
-    )
+    parent = dask.config.get("daskclust.scratch", None)
+    options = dask.config.get("daskclust.scratch-options", None)
+    require_kind("daskclust.scratch", parent, str | os.PathLike | None, "a path or URL")
+    require_kind("daskclust.scratch-options", options, Mapping | None, "a dict")
+    scratch = FolderScratch(os.fspath(parent or default), needed, options, lasting)
     scratch.write("probe", np.zeros(1, np.uint8))
     run_each(scheduler, _touch, [(scratch,)] * scheduler.workers, 1)
     return scratch

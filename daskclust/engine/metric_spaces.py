@@ -1,15 +1,16 @@
 """From a metric's name to its space, measuring the data where the metric needs that."""
 
+import warnings
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..data.source import Source
-from ..errors import InputError
+from ..errors import InputError, shown
 from ..numeric.jit import Array
 from ..numeric.spaces import Globe, Space, Sphere, Whitened
+from ..parameters import is_number
 from . import checkpoint
 from .survey import measure_scatter
 from .table import Table
@@ -41,7 +42,7 @@ def fit_whitening(
     if metric_params:
         space = Whitened.given(metric_params["VI"], np.zeros(d))
     else:
-        table = Table(source, weights, work=d * d, summary_bytes=48 * d * d, hold=False)
+        table = Table(source, weights, work=d * d, summary_bytes=48 * d * d, hold=False, light=True)
         space = Whitened.of_data(checkpoint.remember("covariance", partial(measure_scatter, table)))
     return np.vstack([space.mean, space.factor])
 
@@ -60,10 +61,10 @@ def space_for(metric: str, whitening: Array | None, precise: bool = False) -> Sp
 def power_of(metric: str, p: Any, metric_params: Any) -> float:
     """The p of the Minkowski norm that a metric is in its space."""
     given = (metric_params or {}).get("p", p)
-    if given is not None and (
-        isinstance(given, bool) or not isinstance(given, Real) or not float(given) >= 1
-    ):
-        raise InputError(f"p must be a number of at least 1, not {given!r}.")
+    if given is not None and not (is_number(given) and given >= 1):
+        raise InputError(f"p must be a number of at least 1, not {shown(given)}.")
+    if is_number(p) and p != given:
+        warnings.warn(f"p={given} in metric_params overrides p={p}.", SyntaxWarning, stacklevel=1)
     if metric == "minkowski":
         return 2.0 if given is None else float(given)
     return {"manhattan": 1.0, "cityblock": 1.0, "l1": 1.0, "chebyshev": np.inf}.get(metric, 2.0)

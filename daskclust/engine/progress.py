@@ -16,6 +16,7 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, about {remaining} left"
 _LINE = "daskclust: {desc}: {percentage:.0f}% after {elapsed}, about {remaining} left"
 
 _current: ContextVar["Stage | None"] = ContextVar("stage", default=None)
+_interval: ContextVar[int] = ContextVar("iterations between notes", default=0)
 
 
 class Stage:
@@ -89,3 +90,19 @@ def expect_decay(done: int, most: int, first: float, latest: float, target: floa
 def note(text: str) -> None:
     """Tell the user of a choice that was made for them."""
     print(f"daskclust: {text}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def verbose(interval: int) -> Iterator[None]:
+    """Within this block, note every so many iterations over all rows. 0 notes none."""
+    token = _interval.set(interval)
+    try:
+        yield
+    finally:
+        _interval.reset(token)
+
+
+def iteration(number: int, quantity: str, value: float) -> None:
+    """Report an iteration over all rows, if the user asked for that."""
+    if (interval := _interval.get()) and number % interval == 0:
+        note(f"iteration {number}, {quantity} {value:.6g}")

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -19,66 +19,91 @@ from .table import Table
 _RESULT_CHUNK_BYTES, _PIECE_BYTES = 2**25, 2**22
 
 
-def _on_block(block: Block, function: Callable[[Array], Array]) -> Array:
-    return function(block.rows)
+# Computes from embedded rows into the array that has their place in the result.
+Fill = Callable[[Array, Array], Any]
 
 
-def _into(block: Block, function: Callable[[Array], Array], out: Array) -> None:
+class _Result(NamedTuple):
+    """What each row gives."""
+
+    fill: Fill
+    dtype: Any
+    columns: tuple[int, ...]
+
+    def empty(self, n_rows: int) -> Array:
+        return np.empty((n_rows, *self.columns), self.dtype)
+
+    def of(self, rows: Array) -> Array:
+        self.fill(rows, out := self.empty(len(rows)))
+        return out
+
+
+def _copy_in(function: Callable[[Array], Array], rows: Array, out: Array) -> None:
     # In pieces whose results stay in cache, and cost no memory beside `out`.
-    size = max(64, _PIECE_BYTES // out[0].nbytes)
-    for first in range(0, len(block.rows), size):
-        rows = block.rows[first : first + size]
-        out[block.start + first :][: len(rows)] = function(rows)
+    size = max(64, _PIECE_BYTES // max(1, out[:1].nbytes))
+    for first in range(0, len(rows), size):
+        out[first : first + size] = function(rows[first : first + size])
+
+
+def returning(function: Callable[[Array], Array]) -> Fill:
+    """The `Fill` of a function that returns its values."""
+    return partial(_copy_in, function)
+
+
+def _on_block(block: Block, result: _Result) -> Array:
+    return result.of(block.rows)
+
+
+def _into(block: Block, fill: Fill, out: Array) -> None:
+    fill(block.rows, out[block.start :][: len(block.rows)])
 
 
 def _on_chunk(
-    chunk: Array, space: Space, function: Any, reader: Any, block_info: Any = None
+    chunk: Array, space: Space, result: _Result, reader: Any, block_info: Any = None
 ) -> Any:
-    return function(embed(space, chunk, block_info[0]["array-location"][0][0], reader))
+    return result.of(embed(space, chunk, block_info[0]["array-location"][0][0], reader))
 
 
 def map_rows(
-    source: Source,
-    space: Space,
-    function: Callable[[Array], Array],
-    dtype: Any,
-    width: int | None = None,
-    work: int = 0,
+    source: Source, space: Space, fill: Fill, dtype: Any, width: int | None = None, work: int = 0
 ) -> Array | da.Array:
-    """Apply a function of embedded rows, which gives a value, or `width` values, for each."""
-    columns = () if width is None else (width,)
-    apply = _lazily if source.lazy else _at_once
-    return source.spread(apply(source, space, function, dtype, columns, work))
+    """Compute a value, or `width` values, from each embedded row."""
+    result = _Result(fill, dtype, () if width is None else (width,))
+    return source.spread(
+        _lazily(source, space, result) if source.lazy else _at_once(source, space, result, work)
+    )
 
 
-def _at_once(
-    source: Source, space: Space, function: Any, dtype: Any, columns: tuple[int, ...], work: int
-) -> Any:
-    out = np.empty((source.shape[0], *columns), dtype)
+def _at_once(source: Source, space: Space, result: _Result, work: int) -> Array:
+    out = result.empty(source.shape[0])
     if len(out) == 0:  # Every row was skipped.
         return out
-    table = Table(source, None, space, work=work, hold=False)
+    table = Table(source, None, space, work=work + 16 * out[0].size, hold=False, light=True)
     with progress.stage("labelling"):
         if table.scheduler.remote:
-            return np.concatenate(table.gather(partial(_on_block, function=function)), out=out)
-        table.gather(partial(_into, function=function, out=out))
+            return np.concatenate(table.gather(partial(_on_block, result=result)), out=out)
+        table.gather(partial(_into, fill=result.fill, out=out))
     return out
 
 
-def _lazily(
-    source: Source, space: Space, function: Any, dtype: Any, columns: tuple[int, ...], work: int
-) -> Any:
-    rows = source.to_dask()
-    for width in columns:
-        most = max(1, _RESULT_CHUNK_BYTES // (8 * width))
-        cut = (da.core.normalize_chunks(most, (size,))[0] for size in rows.chunks[0])
-        rows = rows.rechunk({0: tuple(size for sizes in cut for size in sizes)}, method="tasks")
+def no_taller_than(rows: da.Array, most: int) -> da.Array:
+    """Cut the chunks that have too many rows."""
+    if max(rows.chunks[0]) <= most:
+        return rows
+    cut = (da.core.normalize_chunks(most, (size,))[0] for size in rows.chunks[0])
+    return rows.rechunk({0: tuple(size for sizes in cut for size in sizes)}, method="tasks")
+
+
+def _lazily(source: Source, space: Space, result: _Result) -> da.Array:
+    rows, columns = source.to_dask(), result.columns
+    if columns:
+        rows = no_taller_than(rows, max(1, _RESULT_CHUNK_BYTES // (8 * columns[0])))
     reader = source if isinstance(source, ReadSource) else None
     return rows.map_blocks(
-        partial(_on_chunk, space=space, function=function, reader=reader),
+        partial(_on_chunk, space=space, result=result, reader=reader),
         chunks=(rows.chunks[0], *columns),
         drop_axis=() if columns else 1,
-        meta=np.empty((0, *columns), dtype),
+        meta=result.empty(0),
         name=f"daskclust-{uuid.uuid4().hex}",
     )
 

@@ -25,7 +25,8 @@ _ONE_THREAD = ("sync", "synchronous", "single-threaded")
 
 
 @functools.cache
-def _machine_memory() -> int:
+def machine_memory() -> int:
+    """The bytes that this machine, or its container, has."""
     from distributed.system import memory_limit  # Slow to import.
 
     return int(memory_limit())
@@ -40,7 +41,7 @@ class Threads:
     def __init__(self) -> None:
         serial = dask.config.get("scheduler", None) in _ONE_THREAD
         self.threads = 1 if serial else dask.config.get("num_workers", None) or CPU_COUNT
-        self.budget = Budget.from_config(_machine_memory())
+        self.budget = Budget.from_config(machine_memory())
 
     def run(
         self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]
@@ -87,7 +88,7 @@ class Cluster:
         self.workers = max(1, len(workers))
         self.threads = max((worker["nthreads"] for worker in workers), default=1)
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
-        self.budget = Budget.from_config(min(limits, default=_machine_memory() // self.workers))
+        self.budget = Budget.from_config(min(limits, default=machine_memory() // self.workers))
 
     def run(
         self, graph: Graph, keys: list[Any], slots: int, milestones: Sequence[Any]

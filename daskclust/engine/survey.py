@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..numeric.jit import Array
-from ..numeric.moments import Moments, column_moments, matrix_moments, merge_moments
+from ..numeric.moments import Moments, merge_moments, moments_of
 from ..numeric.sampling import Sample, along_a_line, join, merge_duplicates, thin
 from ..numeric.spaces import Embedded
 from . import progress
@@ -40,7 +40,7 @@ def _examine(block: Block, per_row: float, per_weight: float, seed: int) -> _Fin
     else:
         sample = everything.take(np.arange(0))
     count = int(np.count_nonzero(block.weights))
-    return _Findings(column_moments(block.rows, block.weights), count, [sample])
+    return _Findings(moments_of(block.rows, block.weights), count, [sample])
 
 
 def _merge(a: _Findings, b: _Findings) -> _Findings:
@@ -82,7 +82,7 @@ def survey(table: Table, sample_rows: int, seed: int) -> Survey:
 
 
 def _scatter(block: Block) -> Moments:
-    return matrix_moments(block.rows, block.weights)
+    return moments_of(block.rows, block.weights, full=True)
 
 
 def measure_scatter(table: Table) -> Moments:

@@ -1,5 +1,6 @@
 """An input laid out for passes: map over shards of blocks, then merge in a fixed tree."""
 
+import math
 import operator
 import uuid
 from collections.abc import Callable
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _ROW_OVERHEAD = 40  # A row's weight, label, bounds and scratch values.
 _SMALLEST_BLOCK, _LARGEST_BLOCK, _LARGEST_SHARD = 2**19, 2**24, 2**28
 _FAN_IN = 8
-# Multiply-adds that take about as long as Dask needs to hand a task to a thread.
+# Multiply-adds that take about as long as handing a task, or a block, to a thread.
 _WORTH_A_THREAD = 4 * 10**7
 
 
@@ -62,7 +63,7 @@ class Table:
     whole_shards : bool
         Whether a task keeps all of its shard in memory, rather than one block.
     light : bool
-        Whether a pass does so little with a row that small blocks would be mostly overhead.
+        Whether to size blocks by their work, since small ones could be mostly overhead.
     """
 
     def __init__(
@@ -83,26 +84,20 @@ class Table:
         self.labels = labels
         self.scheduler = scheduler or current_scheduler()
         self.budget = self.scheduler.budget
-        self.n_rows, self.n_features = (
-            source.shape[0],
-            self.space.width(int(np.prod(source.shape[1:]))),
-        )
+        self.n_rows = source.shape[0]
+        self.n_features = self.space.width(math.prod(source.shape[1:]))
         self.space.check_names(source.names)
         self.dtype = self.space.dtype(source.dtype)
         self.row_bytes = self.n_features * self.dtype.itemsize + _ROW_OVERHEAD
-        self._work, self._summary_bytes = work, summary_bytes
+        self._work, self._summary_bytes, self._hold = work, summary_bytes, hold
         self.spare_bytes = 0  # Cache left over once every shard is held.
 
-        size = self.n_rows * self.row_bytes
-        # A block must be large beside its summary, or merging would cost more than computing.
-        block_bytes = max(size // 64, _SMALLEST_BLOCK * (8 if light else 1), summary_bytes // 8)
-        block_bytes = min(block_bytes, _LARGEST_BLOCK, self.budget.planned // 32)
-        self._edges = source.edges(max(1, block_bytes // self.row_bytes))
+        self._edges = source.edges(max(1, self._block_bytes(light) // self.row_bytes))
         self._cuts = self._cut_into_shards(whole_shards)
         self.task_bytes = self._measure_task(whole_shards)
         self._slots = self.budget.slots(self.task_bytes, self.scheduler.threads)
         self.n_blocks, self.n_shards = len(self._edges) - 1, len(self._cuts) - 1
-        self._lay_out(hold)
+        self._lay_out()
 
     def of_sample(self, sample: Sample) -> "Table":
         """A table of rows gathered from this one. They stay in this process."""
@@ -132,6 +127,16 @@ class Table:
             return False
         return source.dtype == self.dtype and source.array.flags.c_contiguous
 
+    def _block_bytes(self, light: bool) -> int:
+        least = _SMALLEST_BLOCK * (8 if light else 1)
+        if light and self.source.in_memory:
+            rows = _WORTH_A_THREAD // (self._work + 64 * self.n_features)
+            rows = min(max(rows, -(-self.n_rows // 2)), 3 * rows)  # Two blocks before larger ones.
+            least = max(_SMALLEST_BLOCK, rows * self.row_bytes)
+        # A block must be large beside its summary, or merging would cost more than computing.
+        size = max(self.n_rows * self.row_bytes // 64, least, self._summary_bytes // 8)
+        return min(size, _LARGEST_BLOCK, self.budget.planned // 32)
+
     def _cut_into_shards(self, whole_shards: bool) -> list[int]:
         """Halve the range of blocks until there are enough shards, and small enough."""
         scheduler, n_blocks = self.scheduler, len(self._edges) - 1
@@ -139,8 +144,9 @@ class Table:
         # A count that is no power of two shares out evenly only in smaller pieces.
         wanted = threads if threads & (threads - 1) == 0 else 4 * threads
         if self.source.in_memory:
-            work = self.n_rows * (self._work + 32 * self.n_features)
-            wanted = min(wanted, work // _WORTH_A_THREAD)
+            # Passes over held rows can skip most of them, so those need more to be worth it.
+            work = self._work + self.n_features * (32 if self._rows_are_views else 64)
+            wanted = min(wanted, self.n_rows * work // _WORTH_A_THREAD + (not self._hold))
         largest = min(_LARGEST_SHARD, self.budget.limit // 16)
         if not self.source.streams:
             largest //= 4
@@ -178,7 +184,7 @@ class Table:
         )
         return task_bytes
 
-    def _lay_out(self, hold: bool) -> None:
+    def _lay_out(self) -> None:
         """Describe each shard as a task's argument, and load those that can be held."""
         scheduler, cuts = self.scheduler, self._cuts
         bounds = [self._edges[cut] for cut in cuts]
@@ -194,7 +200,7 @@ class Table:
             (*arguments, self._edges[a : b + 1], self.space)
             for *arguments, (a, b) in zip(*columns, pairwise(cuts), strict=True)
         ]
-        n_held = self._count_held(bounds) if hold else 0
+        n_held = self._count_held(bounds) if self._hold else 0
         self._shards: list[Any] = [Task(None, Shard, *part) for part in parts]
         if n_held:
             name = f"hold-{uuid.uuid4().hex}"

@@ -1,6 +1,6 @@
 """`HierarchicalClustering`, with scikit-learn's interface."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any, Self
 
 import dask.array as da
@@ -17,14 +17,13 @@ from ..engine.metric_spaces import (
     power_of,
     space_for,
 )
-from ..engine.rowwise import map_rows
 from ..engine.schedulers import current_scheduler
 from ..engine.shard import Block
 from ..engine.survey import require_weight
 from ..engine.table import Table
 from ..errors import InputError
 from ..estimator import Estimator
-from ..kmeans.fit import Settings, fit_kmeans, kmeans_table
+from ..kmeans.fit import Settings, fit_kmeans, kmeans_table, label_by_nearest
 from ..numeric.jit import Array
 from ..numeric.linkage import LINKAGES, matrix_bytes
 from ..numeric.nearest import nearest_labels
@@ -36,6 +35,7 @@ from ..parameters import (
     generator_for,
     require_choice,
     require_count,
+    require_kind,
     require_number,
     require_rows,
 )
@@ -51,9 +51,7 @@ def _as_sample(block: Block) -> Sample:
 
 
 def _relabel(labels: Any, mapping: Array) -> Any:
-    mapping = np.append(
-        mapping, np.array([SKIPPED, -1], mapping.dtype)
-    )  # Index -2 keeps its label.
+    mapping = np.append(mapping, np.array([SKIPPED, -1], np.int32))  # -2 stays -2.
     if isinstance(labels, da.Array):
         return labels.map_blocks(mapping.take, meta=mapping[:0])
     return mapping.take(labels)
@@ -178,11 +176,8 @@ class HierarchicalClustering(ClusterMixin, Estimator):
         labels = self._cut(matrix, centroids, self._wanted, self.distance_threshold)
 
         self._adopt_columns(source)
-        self._whitening, self.centroids_, self.centroid_weights_ = (
-            whitening,
-            centroids,
-            leaf_weights,
-        )
+        self._whitening = whitening
+        self.centroids_, self.centroid_weights_ = centroids, leaf_weights
         self.linkage_matrix_, self.node_weights_ = matrix, node_weights
         self.centroid_labels_, self.n_clusters_ = labels, int(labels.max()) + 1
         self._leaf_of_row = (
@@ -195,7 +190,7 @@ class HierarchicalClustering(ClusterMixin, Estimator):
         return kmeans_table(source, weights, Space(), self._count_leaves(source), hold=False), 0
 
     def _count_leaves(self, source: Source) -> int:
-        require_rows(source, "n_clusters", self._wanted or 1)
+        require_rows(source.shape[0], "n_clusters", self._wanted or 1)
         most = min(self.n_centroids, source.shape[0])
         current_scheduler().budget.require(
             matrix_bytes(most, LINKAGES[self.linkage]) + 32 * most * source.shape[1],
@@ -227,8 +222,12 @@ class HierarchicalClustering(ClusterMixin, Estimator):
 
         `colour` maps a label to a Matplotlib colour string.
         """
+        from matplotlib.axes import Axes  # Slow to import.
+
         check_is_fitted(self)
         require_count("max_leaves", max_leaves, 2)
+        require_kind("ax", ax, Axes | None, "Matplotlib axes")
+        require_kind("colour", colour, Callable | None, "a function from a label to a colour")
         matrix = self.linkage_matrix_
         if len(matrix) == 0:
             raise InputError("The tree has one leaf, so there is nothing to draw.")
@@ -297,5 +296,4 @@ class HierarchicalClustering(ClusterMixin, Estimator):
 
     def _nearest_leaves(self, source: Source) -> Any:
         space = space_for(self.metric, self._whitening)
-        label = partial(nearest_labels, centres=space.from_input(self.centroids_))
-        return map_rows(source, space, label, np.int32, work=self.centroids_.size)
+        return label_by_nearest(source, space, space.from_input(self.centroids_))

@@ -5,7 +5,7 @@ from scipy.cluster.hierarchy import maxdists
 
 from ..numeric.jit import Array
 from ..numeric.linkage import CENTROID, LINKAGES, WARD, agglomerate, as_matrix, flatten
-from ..numeric.norms import Norm
+from ..numeric.sampling import in_lexical_order
 from ..numeric.spaces import Space
 from .divisive import divide
 
@@ -15,11 +15,10 @@ def build(
 ) -> tuple[Array, Array]:
     """SciPy's linkage matrix over embedded leaves, and the weight under each merge."""
     kind, n_merges = LINKAGES[linkage], len(leaves) - 1
-    norm = Norm.of(p, float(np.ptp(leaves, axis=0).max()) or 1.0)
     if strategy == "divisive":
         pairs, heights = divide(leaves, weights)
     else:
-        pairs, heights = agglomerate(leaves, weights, kind, norm, not space.on_sphere, n_merges)
+        pairs, heights = agglomerate(leaves, weights, kind, n_merges, p, not space.on_sphere)
     if kind <= CENTROID:
         heights = np.sqrt(heights * (2 if kind == WARD else 1))
     elif space.on_sphere:
@@ -39,5 +38,5 @@ def merges_made(matrix: Array, n_clusters: int | None, threshold: float | None) 
 def cut_leaves(matrix: Array, leaves: Array, merged: Array) -> Array:
     """Each leaf's cluster. Clusters are numbered by their lowest leaf, column by column."""
     clusters = flatten(matrix, merged, len(leaves))
-    first = np.unique(clusters[np.lexsort(leaves.T[::-1])], return_index=True)[1]
+    first = np.unique(clusters[in_lexical_order(leaves)], return_index=True)[1]
     return np.argsort(np.argsort(first)).astype(np.int32)[clusters]

@@ -1,59 +1,10 @@
-"""The arithmetic of a result's profile, over rows in memory."""
-
-from typing import NamedTuple
+"""The rows nearest to each cluster's centre, for a result's profile."""
 
 import numpy as np
 
-from ..numeric.jit import Array, frozen, kernel
+from ..numeric.jit import Array, kernel
 
 NEAREST = 3
-
-
-class Groups(NamedTuple):
-    """For each cluster: its rows, its weight, and its weighted mean and scatter in each column."""
-
-    sizes: Array
-    weights: Array
-    means: Array
-    scatter: Array
-
-
-@kernel
-def _sum_groups(rows: Array, weights: Array, clusters: Array, origins: Array, out: Groups) -> None:
-    for i in range(len(rows)):
-        c, row, weight = clusters[i], rows[i], weights[i]
-        out.sizes[c] += 1
-        origin, first, second = origins[c], out.means[c], out.scatter[c]
-        # Sums about the cluster's first row do not cancel, whatever the data's offset.
-        for f in range(len(row) if out.weights[c] == 0 else 0):
-            origin[f] = row[f]
-        out.weights[c] += weight
-        for f in range(len(row)):
-            difference = row[f] - origin[f]
-            first[f] += weight * difference
-            second[f] += weight * difference * difference
-
-
-def measure_groups(rows: Array, weights: Array, clusters: Array, k: int) -> Groups:
-    """Summarise rows by cluster."""
-    origins, first, second = np.zeros((3, k, rows.shape[1]))
-    sums = Groups(np.zeros(k, np.int64), np.zeros(k), first, second)
-    _sum_groups(frozen(rows), frozen(weights), clusters, origins, sums)
-    shift = first / np.where(sums.weights > 0, sums.weights, 1)[:, None]
-    return Groups(sums.sizes, sums.weights, origins + shift, np.maximum(second - first * shift, 0))
-
-
-def merge_groups(a: Groups, b: Groups) -> Groups:
-    """Chan's update, for every cluster at once."""
-    weights = a.weights + b.weights
-    share, shift = (b.weights / np.where(weights > 0, weights, 1))[:, None], b.means - a.means
-    means = np.where(share == 1, b.means, a.means + share * shift)
-    return Groups(
-        a.sizes + b.sizes,
-        weights,
-        means,
-        a.scatter + b.scatter + shift**2 * share * a.weights[:, None],
-    )
 
 
 @kernel

@@ -141,11 +141,8 @@ def _validate(schema: type[T], document: dict[str, Any], where: str, folder: str
     ]
     for section, key in paths + [(cluster.tls, key) for key in Tls.model_fields if cluster.tls]:
         if (path := getattr(section, key)) is not None:
-            setattr(
-                section,
-                key,
-                absolute(path if is_url(path) else os.path.join(folder, os.path.expanduser(path))),
-            )
+            joined = path if is_url(path) else os.path.join(folder, os.path.expanduser(path))
+            setattr(section, key, absolute(joined))
     return task
 
 

@@ -69,7 +69,7 @@ def _plain_log(axis: Any) -> None:
 def sizes(profile: Profile, ax: Any) -> None:
     """Bars for a few clusters, and a curve by rank for many."""
     if len(profile.sizes) <= 30:
-        ax.bar(list(map(str, profile.shown)), profile.groups.sizes, color=colours(profile.shown))
+        ax.bar(list(map(str, profile.shown)), profile.shown_sizes, color=colours(profile.shown))
         ax.set_xlabel("cluster")
     else:
         ax.plot(np.arange(1, len(profile.sizes) + 1), profile.sizes, color=_INK)

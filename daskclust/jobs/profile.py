@@ -17,11 +17,12 @@ from ..engine.table import Table
 from ..errors import InputError
 from ..numeric.distances import own_squared_distances
 from ..numeric.jit import Array
+from ..numeric.moments import Moments, group_moments, merge_moments
 from ..numeric.sampling import largest, uniforms
 from ..numeric.spaces import Embedded, Globe, Space
 from ..readers.dataset import Dataset
 from .algorithms import ALGORITHMS, name_of
-from .blockwise import NEAREST, Groups, measure_groups, merge_groups, merge_nearest, nearest_rows
+from .blockwise import NEAREST, merge_nearest, nearest_rows
 
 SHOWN_CLUSTERS, SAMPLE_ROWS = 50, 4000
 
@@ -49,15 +50,17 @@ class Profile(NamedTuple):
     sizes: Array  # Of the largest clusters, at most a million, in falling order.
     n_noise: int
     n_skipped: int
-    shown: Array  # The labels of the largest few, which the next two fields describe.
-    groups: Groups
+    shown: Array  # The labels of the largest few, which the next three fields describe.
+    shown_sizes: Array
+    moments: Moments
     nearest: Array
     sample: Array  # As the model sees the rows.
     sample_labels: Array
 
 
 class _Findings(NamedTuple):
-    groups: Groups
+    sizes: Array
+    moments: Moments
     nearest: tuple[Array, Array]
     others: Array  # The counts of skipped rows and of noise.
     samples: list[tuple[Array, Array]]
@@ -67,11 +70,8 @@ def _examine(
     block: Block, clusters: range, view: ModelView, centres: Array | None, chance: float
 ) -> _Findings:
     labels, k = block.labels.ravel(), len(clusters)
-    numbers, rows, weights = (
-        np.arange(block.start, block.start + len(labels)),
-        block.rows,
-        block.weights,
-    )
+    rows, weights = block.rows, block.weights
+    numbers = np.arange(block.start, block.start + len(labels))
     drawn = np.flatnonzero((uniforms(0, block.start, len(labels)) < chance) & (labels != SKIPPED))
     sample = view(embed(Space(), rows[drawn], 0)), labels[drawn]
     others = np.array([np.count_nonzero(labels == label) for label in (SKIPPED, -1)])
@@ -88,7 +88,8 @@ def _examine(
         turn = 360 if view.space.geographic else 2 * np.pi
         measured = np.hstack([rows, view(rows), rows[:, 1:] % turn])
     return _Findings(
-        measure_groups(measured, weights, own, k),
+        np.bincount(own, minlength=k),
+        group_moments(measured, weights, own, k),
         nearest_rows(squares, numbers, own, k),
         others,
         [sample],
@@ -97,7 +98,8 @@ def _examine(
 
 def _merge(a: _Findings, b: _Findings) -> _Findings:
     return _Findings(
-        merge_groups(a.groups, b.groups),
+        a.sizes + b.sizes,
+        merge_moments(a.moments, b.moments),
         merge_nearest(a.nearest, b.nearest),
         a.others + b.others,
         a.samples + b.samples,
@@ -106,11 +108,8 @@ def _merge(a: _Findings, b: _Findings) -> _Findings:
 
 class _Profiler:
     def __init__(self, model: Any, dataset: Dataset, labels: Source) -> None:
-        self.model, self.view, self.algorithm = (
-            model,
-            ModelView.of(model),
-            ALGORITHMS[name_of(model)],
-        )
+        self.model, self.view = model, ModelView.of(model)
+        self.algorithm = ALGORITHMS[name_of(model)]
         self.rows, self.labels, self.weights = dataset.rows, labels, dataset.weights
         self.weighted, d = self.weights is not None, self.rows.shape[1]
         if self.weights is not None:  # A skipped row's weight may be missing.
@@ -148,45 +147,32 @@ class _Profiler:
 
     def describe(self, clusters: range) -> tuple[_Findings, Array]:
         """Examine some clusters. Also give the columns that follow `size` in clusters.csv."""
-        known = (
-            self.algorithm.centres
-            and self.algorithm.centres(self.model)[clusters.start : clusters.stop]
-        )
-        found = self.examine(
-            clusters, None if known is None else self.embedded(known, as_input=False)
-        )
-        sizes, weights, means, scatter = found.groups
+        known = self.algorithm.centres and self.algorithm.centres(self.model)
+        centres = None if known is None else self.embedded(known[clusters], as_input=False)
+        found = self.examine(clusters, centres)
+        weights, means, scatter = found.moments
         with np.errstate(invalid="ignore", divide="ignore"):
             variances = scatter / weights[:, None]
         space, radii = self.view.space, []
         if isinstance(space, Globe):
             radii = [space.distance(variances[:, 2:5].sum(axis=1))[:, None]]
             variances[:, 1] = np.minimum(variances[:, 1], variances[:, 5])
-            means, scatter, variances = (
-                space.to_input(means[:, 2:5]),
-                scatter[:, :2],
-                variances[:, :2],
-            )
+            means = space.to_input(means[:, 2:5])
+            scatter, variances = scatter[:, :2], variances[:, :2]
         if known is None and clusters:
-            found = found._replace(
-                nearest=self.examine(clusters, self.embedded(means, as_input=True)).nearest
-            )
-        columns = [np.where(weights[:, None] > 0, means, np.nan), np.sqrt(variances), *radii]
-        groups = Groups(sizes, weights, means, scatter)
-        return found._replace(groups=groups), np.hstack(
-            [weights[:, None]] * self.weighted + columns
-        )
+            again = self.examine(clusters, self.embedded(means, as_input=True))
+            found = found._replace(nearest=again.nearest)
+        columns = [weights[:, None]] if self.weighted else []
+        columns += [np.where(weights[:, None] > 0, means, np.nan), np.sqrt(variances), *radii]
+        return found._replace(moments=Moments(weights, means, scatter)), np.hstack(columns)
 
     def header(self) -> list[str]:
         # The prefixes also keep a spreadsheet from taking a column's name for a formula.
         per_column = [f"{kind}_{name}" for kind in ("mean", "std") for name in self.names]
-        space = self.view.space
-        radius = (
-            [f"radius_{'metres' if space.geographic else 'radians'}"]
-            if isinstance(space, Globe)
-            else []
-        )
-        return ["cluster", "size", *["weight"] * self.weighted, *per_column, *radius]
+        header = ["cluster", "size", *["weight"] * self.weighted, *per_column]
+        if isinstance(space := self.view.space, Globe):
+            header.append("radius_metres" if space.geographic else "radius_radians")
+        return header
 
 
 def profile_clusters(
@@ -194,10 +180,8 @@ def profile_clusters(
 ) -> Profile:
     """Write clusters.csv, and gather what the report needs."""
     profiler = _Profiler(model, dataset, labels)
-    k, batch = (
-        getattr(model, profiler.algorithm.size),
-        max(SHOWN_CLUSTERS, budget // profiler.cluster_bytes),
-    )
+    k = getattr(model, profiler.algorithm.size)
+    batch = max(SHOWN_CLUSTERS, budget // profiler.cluster_bytes)
     sizes, candidates = np.zeros(0, np.int64), []
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
@@ -206,28 +190,34 @@ def profile_clusters(
         for first in range(0, max(k, 1), batch):
             clusters = range(first, min(first + batch, k))
             found, columns = profiler.describe(clusters)
-            for label, size, values in zip(
-                clusters, found.groups.sizes.tolist(), columns, strict=True
-            ):
+            for label, size, values in zip(clusters, found.sizes.tolist(), columns, strict=True):
                 writer.writerow(
                     [label, size, *(value if value == value else "" for value in values.tolist())]
                 )
-            sizes = np.sort(np.r_[sizes, found.groups.sizes])[::-1][: 10**6]
-            top = largest(found.groups.sizes, SHOWN_CLUSTERS)
+            sizes = np.sort(np.r_[sizes, found.sizes])[::-1][: 10**6]
+            top = largest(found.sizes, SHOWN_CLUSTERS)
             candidates.append(
-                [first + top, found.nearest[1][top], *(field[top] for field in found.groups)]
+                [
+                    field[top]
+                    for field in (
+                        np.array(clusters, int),
+                        found.sizes,
+                        found.nearest[1],
+                        *found.moments,
+                    )
+                ]
             )
-    shown, nearest, *groups = map(np.concatenate, zip(*candidates, strict=True))
-    top, (n_skipped, n_noise) = largest(groups[0], SHOWN_CLUSTERS), found.others.tolist()
+    shown, shown_sizes, nearest, *moments = map(np.concatenate, zip(*candidates, strict=True))
+    top, (n_skipped, n_noise) = largest(shown_sizes, SHOWN_CLUSTERS), found.others.tolist()
     sample, sample_labels = map(np.concatenate, zip(*found.samples, strict=True))
-    groups_shown = Groups(*(field[top] for field in groups))
     return Profile(
         profiler.names,
         sizes,
         n_noise,
         n_skipped,
         shown[top],
-        groups_shown,
+        shown_sizes[top],
+        Moments(*(field[top] for field in moments)),
         nearest[top],
         sample,
         sample_labels,

@@ -89,7 +89,7 @@ def _cluster_table(
     dataset: Dataset, profile: Profile, n_rows: int
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns that tell the largest clusters apart best, and a line for each cluster."""
-    sizes, weights, means, scatter = profile.groups
+    sizes, (weights, means, scatter) = profile.shown_sizes, profile.moments
     if not weights.any():
         return [], []
     gaps = np.where(weights[:, None] > 0, means - np.average(means, axis=0, weights=weights), 0)

@@ -18,12 +18,15 @@ from pydantic import (
 )
 
 from ..engine.budget import parse_limit
+from ..engine.schedulers import machine_memory
 from ..errors import InputError
 from ..estimator import Estimator
 from ..preprocessing import Preprocessor
 from ..readers.dataset import Reading
 from .algorithms import ALGORITHMS
+from .synthetic import MOST_ROWS, MOST_VALUES
 
+_IDLE_WORKER_BYTES = 150 * 10**6
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -45,9 +48,9 @@ class Section(BaseModel):
 class Generate(Section):
     """Synthetic data to write at `input.path` if nothing is there."""
 
-    rows: PositiveInt = 100_000
-    features: PositiveInt = 16
-    clusters: PositiveInt = 8
+    rows: int = Field(100_000, ge=1, le=MOST_ROWS)
+    features: int = Field(16, ge=1, le=MOST_VALUES)
+    clusters: int = Field(8, ge=1, le=MOST_VALUES)
     seed: int = Field(0, ge=0)
 
 
@@ -121,7 +124,11 @@ def _model_section(name: str) -> type[Model]:
     """A section whose keys are the estimator's own parameters."""
     estimator = ALGORITHMS[name].estimator
     parameters = inspect.signature(estimator).parameters
-    fields: dict[str, Any] = {key: (p.annotation, p.default) for key, p in parameters.items()}
+    fields: dict[str, Any] = {
+        key: (p.annotation, p.default)
+        for key, p in parameters.items()
+        if key not in estimator.python_only
+    }
     if swept := ALGORITHMS[name].swept:
         kind, default = fields[swept]
         fields[swept] = (kind | Annotated[list[PositiveInt], Field(min_length=1)], default)
@@ -144,7 +151,7 @@ class Tls(Section):
 def _seconds(value: Any) -> float:
     try:
         return float(parse_timedelta(value))
-    except (KeyError, ValueError, TypeError, AttributeError, IndexError):
+    except (KeyError, ValueError, TypeError, AttributeError, IndexError, OverflowError):
         raise ValueError("give a time such as '30s' or '10 minutes'") from None
 
 
@@ -152,7 +159,7 @@ class Cluster(Section):
     """Where the work runs. By default, on threads in this process."""
 
     workers: PositiveInt | None = Field(None, description="Start this many worker processes.")
-    threads_per_worker: PositiveInt | None = None
+    threads_per_worker: Annotated[int, Field(ge=1, le=4096)] | None = None
     address: Text | None = Field(None, description="Join a running scheduler.")
     scheduler_file: Text | None = Field(
         None, description="Join the scheduler that wrote this file."
@@ -180,6 +187,8 @@ class Cluster(Section):
             raise InputError(
                 f"{joins[0]} joins a running cluster, so leave out workers and threads_per_worker."
             )
+        if self.workers and self.workers > (most := machine_memory() // _IDLE_WORKER_BYTES):
+            raise InputError(f"This machine has memory for at most {most} workers. Ask for fewer.")
         if self.tls and not joins:
             raise InputError("tls needs an address or a scheduler_file.")
         return self

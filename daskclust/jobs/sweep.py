@@ -72,7 +72,7 @@ def _silhouettes(models: list[Any], sample: Sample, rows: Array) -> list[float |
 def sweep(models: list[Any], parameter: str, rows: Source, weights: Source | None) -> Sweep:
     """Score estimators that differ in one parameter, in rising order of it."""
     values = [getattr(model, parameter) for model in models]
-    require_rows(rows, parameter, values[-1])
+    require_rows(rows.shape[0], parameter, values[-1])
     table = Table(rows, weights, work=10**4, hold=False)
     size = max(
         4 * values[-1],

@@ -1,16 +1,23 @@
 """Synthetic data of any size: unit Gaussians about random centres, with their true labels."""
 
 import os
+import shutil
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import zarr
+from dask.utils import format_bytes
 
+from ..data.locations import absolute, is_url
 from ..data.stores import mark, plan_write, replacing
 from ..engine.rowwise import run_writes
+from ..errors import InputError
 from ..numeric.jit import Array
+from ..parameters import require_count
 
+MOST_ROWS, MOST_VALUES = 10**12, 10**8  # The values are those of all the centres.
 _CHUNK_BYTES = 2**23
 
 
@@ -26,10 +33,23 @@ def _draw_rows(labels: Array, centres: Array, seed: int, block_id: tuple[int, ..
     return rows
 
 
+def _require_room(location: str, rows: int, features: int, clusters: int) -> None:
+    require_count("rows", rows, 1, MOST_ROWS)
+    require_count("clusters × features", clusters * features, 1, MOST_VALUES)
+    if not is_url(location):
+        existing = next(folder for folder in Path(location).parents if folder.exists())
+        if (size := 4 * rows * features) > (free := shutil.disk_usage(existing).free):
+            raise InputError(
+                f"These rows take {format_bytes(size)}, but {existing} has {format_bytes(free)} "
+                "free. Ask for fewer, or choose another path."
+            )
+
+
 def generate(
     path: str | os.PathLike[str], rows: int, features: int, clusters: int, seed: int = 0
 ) -> None:
     """Write a group with the float32 array `X` and its `labels`."""
+    _require_room(absolute(path), rows, features, clusters)
     # In many dimensions, nearer centres are still well apart.
     spread = 3.0 * max(1.0, clusters ** (1 / features) / 2) if features <= 16 else 0.7
     centres = np.random.default_rng([seed, 0]).normal(0, spread, (clusters, features))

@@ -11,45 +11,36 @@ from sklearn.exceptions import ConvergenceWarning
 from ..data.source import Source
 from ..engine import progress
 from ..engine.metric_spaces import check_metric_params, fit_whitening, space_for
-from ..engine.rowwise import map_rows
+from ..engine.rowwise import map_rows, returning
 from ..engine.table import Table
 from ..errors import InputError
 from ..estimator import Estimator
 from ..numeric.distances import Points
 from ..numeric.jit import Array
-from ..numeric.nearest import nearest_labels, nearest_squares
+from ..numeric.nearest import nearest_squares
 from ..numeric.spaces import BadRowError, Space, result_dtype
 from ..numeric.sums import group_counts, group_weights
 from ..parameters import (
     check_random_state,
     generator_for,
+    is_verbose,
     require_array,
     require_choice,
     require_count,
+    require_flag,
     require_number,
     require_rows,
 )
 from ..readers.inputs import as_rows, as_weights
-from .fit import Settings, fit_kmeans, kmeans_table
-from .lloyd import assign
-from .probes import Errors
+from .fit import Settings, fit_kmeans, kmeans_table, label_by_nearest
+from .lloyd import errors_of
 
 METRICS = ("euclidean", "cosine", "correlation", "mahalanobis")
 INITS = ("auto", "k-means++", "random")
 
 
-def _distances(rows: Array, centres: Array, space: Space, dtype: Any) -> Array:
-    points = Points(centres)
-    found = (
-        points.distances(rows)
-        if space.keeps_lengths
-        else space.distance(points.squared_distances(rows))
-    )
-    return found.astype(dtype, copy=False)
-
-
-def _nearest_distances(rows: Array, centres: Array, space: Space, dtype: Any) -> Array:
-    return space.distance(nearest_squares(rows, centres)).astype(dtype, copy=False)
+def _nearest_distances(rows: Array, centres: Array, space: Space) -> Array:
+    return space.distance(nearest_squares(rows, centres))
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -58,10 +49,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     Parameters
     ----------
     n_clusters : int, default=8
-    init : {"auto", "k-means++", "random"} or array of shape (n_clusters, n_features)
+    init : {"auto", "k-means++", "random"}, array of shape (n_clusters, n_features) or callable
         "auto" searches a sample for good centres. From any start, all rows then take part.
+        A callable is `init(sample, n_clusters, random_state)`, and returns centres.
     n_init : int or "auto", default="auto"
-        The number of starts, of which the best is kept. "auto" is 10 for "random", else 1.
+        The number of starts, of which the best is kept. "auto" is 10 for "random" and for a
+        callable, else 1.
     max_iter : int, default=300
         The most iterations over all rows.
     tol : float, default=1e-4
@@ -70,6 +63,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     metric_params : dict, optional
         For "mahalanobis", `{"VI": inverse_covariance}` in place of the data's own.
     random_state : int, RandomState or Generator, optional
+    verbose : int, default=0
+        Whether to note each iteration on standard error.
+    copy_x, algorithm
+        Accepted as in scikit-learn, with no effect: the input is never changed, and the bounds
+        that skip work are chosen by the data's shape.
 
     Attributes
     ----------
@@ -95,6 +93,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         "converged_",
         "_whitening",
     )
+    python_only = ("verbose", "copy_x", "algorithm")
 
     def __init__(
         self,
@@ -107,6 +106,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         metric: str = "euclidean",
         metric_params: dict[str, Any] | None = None,
         random_state: Any = None,
+        verbose: int = 0,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -116,6 +118,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.metric = metric
         self.metric_params = metric_params
         self.random_state = random_state
+        self.verbose = verbose
+        self.copy_x = copy_x
+        self.algorithm = algorithm
 
     fit_predict = Estimator.fit_predict
 
@@ -126,10 +131,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         settings, rng = self._settings(source), generator_for(self.random_state)
         whitening = fit_whitening(self.metric, self.metric_params, source, weights)
         space = space_for(self.metric, whitening)
-        if not isinstance(settings.init, str):
+        if callable(settings.init):
+            settings = settings._replace(init=partial(self._called_start, space))
+        elif not isinstance(settings.init, str):
             settings = settings._replace(init=self._embedded_start(settings.init, space))
         table = kmeans_table(source, weights, space, settings.k, hold=True)
-        fitted = fit_kmeans(table, settings, rng)
+        with progress.verbose(is_verbose(self.verbose)):
+            fitted = fit_kmeans(table, settings, rng)
 
         self._adopt_columns(source)
         self._whitening = whitening
@@ -160,23 +168,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to every centre."""
-        return self._measure(X, _distances, per_centre=True)
+        return self._distances(self._new_rows(X))
 
     def nearest_distances(self, X: Any) -> Any:
         """The distance from each row to its nearest centre."""
-        return self._measure(X, _nearest_distances, per_centre=False)
+        source, centres, space = self._new_rows(X), self._centres, self._space
+        measure = returning(partial(_nearest_distances, centres=centres, space=space))
+        return map_rows(source, space, measure, result_dtype(source.dtype), work=centres.size)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, then `transform` the same rows."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
+        source = as_rows(X)
+        return self.fit(source, sample_weight=sample_weight)._distances(source)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X`."""
         source = self._new_rows(X)
         weights = self._new_weights(source, sample_weight)
-        table = kmeans_table(source, weights, self._space, len(self._centres), hold=False)
+        centres = self._centres
+        table = Table(source, weights, self._space, work=centres.size, hold=False, light=True)
         with progress.stage("scoring"):
-            return -self._inertia(assign(table, self._centres, Errors()).answers[0])
+            return -self._inertia(errors_of(table, centres))
 
     def check_params(self) -> None:
         """Check all that can be checked without data."""
@@ -186,6 +198,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         require_choice("metric", self.metric, METRICS)
         check_metric_params(self.metric, self.metric_params)
         check_random_state(self.random_state)
+        is_verbose(self.verbose)
+        require_flag("copy_x", self.copy_x)
+        require_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         if isinstance(self.init, str):
             require_choice("init", self.init, INITS)
         if not (isinstance(self.n_init, str) and self.n_init == "auto"):
@@ -193,10 +208,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _settings(self, source: Source) -> Settings:
         self.check_params()
-        require_rows(source, "n_clusters", self.n_clusters)
+        require_rows(source.shape[0], "n_clusters", self.n_clusters)
         k, init = int(self.n_clusters), self.init
-        if isinstance(init, str):
-            default = 10 if init == "random" else 1
+        if isinstance(init, str) or callable(init):
+            default = 10 if init == "random" or callable(init) else 1
             n_init = default if self.n_init == "auto" else int(self.n_init)
         else:
             init, n_init = require_array("init", init, (k, source.shape[1])), 1
@@ -208,6 +223,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                     stacklevel=3,
                 )
         return Settings(k, init, n_init, int(self.max_iter), float(self.tol))
+
+    def _called_start(self, space: Space, sample: Array, seed: int) -> Array:
+        rows, random_state = space.to_input(sample), np.random.RandomState(seed % 2**32)
+        centres = self.init(rows.copy(), self.n_clusters, random_state=random_state)
+        shape = int(self.n_clusters), rows.shape[1]
+        return self._embedded_start(require_array("init's result", centres, shape), space)
 
     @staticmethod
     def _embedded_start(centres: Array, space: Space) -> Array:
@@ -232,15 +253,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return float(errors.sum()) / (2 if self._space.on_sphere else 1)
 
     def _labels(self, source: Source) -> Any:
-        label = partial(nearest_labels, centres=self._centres)
-        return map_rows(source, self._space, label, np.int32, work=self.cluster_centers_.size)
+        return label_by_nearest(source, self._space, self._centres)
 
-    def _measure(self, X: Any, function: Any, per_centre: bool) -> Any:
-        source = self._new_rows(X)
-        centres, space, dtype = self._centres, self._space, result_dtype(source.dtype)
-        measure = partial(function, centres=centres, space=space, dtype=dtype)
-        width = len(centres) if per_centre else None
-        return map_rows(source, space, measure, dtype, width, work=centres.size)
+    def _distances(self, source: Source) -> Any:
+        centres, space = self._centres, self._space
+        measure = partial(space.between, points=Points(centres))
+        dtype = result_dtype(source.dtype)
+        return map_rows(source, space, measure, dtype, len(centres), work=2 * centres.size)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,31 +1,34 @@
 """The order of passes in a k-means fit."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.source import Source
 from ..engine import checkpoint, progress
+from ..engine.rowwise import map_rows, returning
 from ..engine.survey import Survey, survey
 from ..engine.table import Table
 from ..numeric.jit import Array
-from ..numeric.nearest import nearest_squares
+from ..numeric.nearest import nearest_labels, nearest_squares
 from ..numeric.sampling import Sample, draw_seed, join, subsample
 from ..numeric.spaces import Space
 from ..numeric.sums import group_weights, merge_sums
 from .effort import plan_effort, sample_rows
-from .lloyd import Descent, Pass, assign, lloyd, next_centres, squared_shift
+from .lloyd import SHIFT, Descent, Pass, assign, lloyd, next_centres, squared_shift
 from .merging import cheapest_merge
 from .probes import Errors, Labels, NearBoundary, Unexplained
 from .search import Search
 
 
 class Settings(NamedTuple):
-    """The estimator's parameters, checked. `init` is a method's name, or embedded centres."""
+    """The estimator's parameters, checked."""
 
     k: int
-    init: str | Array
+    # A method's name, embedded centres, or a function that finds them from a sample and a seed.
+    init: str | Array | Callable[[Array, int], Array]
     n_init: int
     max_iter: int
     tol: float
@@ -54,9 +57,9 @@ class _Run:
 
     def fit(self) -> Fitted:
         table, init = self.table, self.settings.init
-        if not isinstance(init, str):
-            return self._descend(init)
         seen, seed = self.found.sample, draw_seed(self.rng)
+        if not isinstance(init, str):
+            return self._descend(init(seen.rows, seed) if callable(init) else init)
         with progress.stage("choosing a start", 50):
             centres = checkpoint.remember("start", self._start)
         self.rng = np.random.default_rng(seed)  # The same, whether the start was found or recalled.
@@ -106,7 +109,9 @@ class _Run:
     def _descend(self, centres: Array) -> Fitted:
         max_iter = self.settings.max_iter
         with progress.stage("iterating", max_iter):
-            return self._score(lloyd(self.table, centres, max_iter, self.tolerance, resumable=True))
+            return self._score(
+                lloyd(self.table, centres, max_iter, self.tolerance, on_all_rows=True)
+            )
 
     def _descend_in_few_reads(self, centres: Array, seen: Sample) -> Fitted:
         """Between passes, iterate in memory on the rows that are near a boundary."""
@@ -120,6 +125,7 @@ class _Run:
             visit = assign(table, centres, Errors() if shifts else unexplained, near, afresh=True)
             moved = next_centres(table, centres, visit.sums)
             shifts = [*shifts, squared_shift(moved, centres)]
+            progress.iteration(len(shifts), SHIFT, shifts[-1])
             if len(shifts) > 1 and self._is_settled(centres, moved, visit):
                 return Fitted(Descent(centres, shifts, True), visit.answers[0], visit.sums, None)
             found = self._reconsider(seen, unexplained, visit) if len(shifts) == 1 else centres
@@ -172,11 +178,18 @@ def kmeans_table(source: Source, weights: Source | None, space: Space, k: int, h
         return Table(source, weights, space, work=k * d, summary_bytes=summary_bytes, hold=hold)
 
 
+def label_by_nearest(source: Source, space: Space, centres: Array) -> Any:
+    """The number of each row's nearest centre."""
+    label = returning(partial(nearest_labels, centres=centres))
+    return map_rows(source, space, label, np.int32, work=centres.size)
+
+
 def fit_kmeans(table: Table, settings: Settings, rng: np.random.Generator) -> Fitted:
     """Fit from each start, and keep the least error."""
-    named = isinstance(settings.init, str)
-    refined = settings.init == "auto" if named else False
-    size = sample_rows(table, settings.k, settings.max_iter, refined) if named else 0
+    given = isinstance(settings.init, np.ndarray)
+    size = (
+        0 if given else sample_rows(table, settings.k, settings.max_iter, settings.init == "auto")
+    )
     found = checkpoint.remember("survey", partial(survey, table, size, draw_seed(rng)))
     runs = (_Run(table, found, settings, draw_seed(rng)).fit for _ in range(settings.n_init))
     fits = (checkpoint.remember(f"run-{number}", run) for number, run in enumerate(runs))

@@ -10,14 +10,16 @@ from ..engine import checkpoint, progress
 from ..engine.shard import Block, Shard
 from ..engine.table import Table
 from ..numeric.jit import Array, frozen
-from ..numeric.nearest import is_wide, nearest_labels
+from ..numeric.nearest import is_wide, nearest_bounds, nearest_labels
 from ..numeric.sampling import Sample
 from ..numeric.simd import LANES
 from ..numeric.spaces import result_dtype
 from ..numeric.sums import add_rows, group_counts, group_means, merge_sums, zero_sums
 from ..numeric.tiles import round_up
 from .blockwise import Tracker
-from .probes import Assigned, Farthest, Probe
+from .probes import Assigned, Errors, Farthest, Probe
+
+SHIFT = "centre shift"
 
 
 class Pass(NamedTuple):
@@ -94,6 +96,18 @@ def assign(table: Table, centres: Array, *probes: Probe, afresh: bool = False) -
     return Pass(sums, [probe.finish(found) for probe, found in zip(probes, answers, strict=True)])
 
 
+def _block_errors(block: Block, centres: Array) -> Array:
+    bounds = nearest_bounds(block.rows, centres)
+    return Errors().measure(
+        Assigned(block.start, Sample(block.rows, block.weights), bounds, centres)
+    )
+
+
+def errors_of(table: Table, centres: Array) -> Array:
+    """One pass for each cluster's error alone, which spares the sums."""
+    return Errors().finish(table.reduce(partial(_block_errors, centres=centres), Errors.merge))
+
+
 def settle(table: Table, means: Array, fallback: Array) -> Array:
     """Make means into centres: of unit length on a sphere, and in the model's precision."""
     if table.space.on_sphere:
@@ -126,11 +140,12 @@ def lloyd(
     max_iter: int,
     tolerance: float,
     settled: Array | None = None,
-    resumable: bool = False,
+    on_all_rows: bool = False,
 ) -> Descent:
     """Iterate until the centres' squared shift is within the tolerance.
 
-    `settled` holds the sums of further rows, which keep their clusters.
+    `settled` holds the sums of further rows, which keep their clusters. Iterations
+    `on_all_rows`, unlike those on a sample, are reported and can be resumed.
     """
 
     def iterate(state: Descent) -> Descent:
@@ -139,6 +154,8 @@ def lloyd(
             table, state.centres, sums if settled is None else merge_sums(sums, settled)
         )
         shifts = [*state.shifts, squared_shift(moved, state.centres)]
+        if on_all_rows:
+            progress.iteration(len(shifts), SHIFT, shifts[-1])
         progress.expect_decay(len(shifts), max_iter, shifts[0], shifts[-1], tolerance)
         return Descent(moved, shifts, shifts[-1] <= tolerance)
 
@@ -146,5 +163,5 @@ def lloyd(
         return state.converged or len(state.shifts) >= max_iter
 
     return checkpoint.loop(
-        "lloyd" if resumable else None, Descent(centres, [], False), iterate, finished
+        "lloyd" if on_all_rows else None, Descent(centres, [], False), iterate, finished
     )

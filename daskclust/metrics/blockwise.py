@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numeric.jit import Array, frozen, kernel
+from ..numeric.jit import Array, kernel
 
 ADD, LEAST, GREATEST = range(3)
 NEUTRAL = {ADD: 0.0, LEAST: np.inf, GREATEST: 0.0}
@@ -48,38 +48,20 @@ def merge_tallies(a: Tally, b: Tally) -> Tally:
 
 
 @kernel
-def _add_scatter(rows: Array, clusters: Array, means: Array, gap: Array, out: Array) -> None:
-    for i in range(len(rows)):
-        row, mean, scatter = rows[i], means[clusters[i]], out[clusters[i]]
-        for f in range(len(row)):
-            gap[f] = row[f] - mean[f]
-        for line in range(len(scatter)):
-            target = scatter[line]
-            for f in range(len(row)):
-                target[f] += gap[f] * (gap[line] if len(scatter) > 1 else gap[f])
-
-
-def scatter_about(rows: Array, clusters: Array, means: Array, full: bool) -> Array:
-    """Each cluster's scatter matrix (k, d, d), or its diagonal (k, 1, d)."""
-    k, d = means.shape
-    out = np.zeros((k, d if full else 1, d))
-    _add_scatter(frozen(rows), clusters, frozen(means), np.empty(d), out)
-    return out
-
-
-@kernel
-def fold_by_cluster(distances: Array, clusters: Array, fold: int, own: int, out: Array) -> None:
+def fold_by_cluster(distances: Array, clusters: Array, own: int, folds: Array, out: Array) -> None:
     """Fold each line of distances into its cluster's line. Line i skips column `own + i`."""
     for i in range(len(distances)):
-        values, target = distances[i], out[clusters[i]]
-        if 0 <= own + i < len(values):
-            values[own + i] = np.inf if fold == LEAST else 0.0
-        if fold == ADD:
-            for j in range(len(values)):
-                target[j] += values[j]
-        elif fold == LEAST:
-            for j in range(len(values)):
-                target[j] = values[j] if values[j] < target[j] else target[j]
-        else:
-            for j in range(len(values)):
-                target[j] = values[j] if values[j] > target[j] else target[j]
+        values = distances[i]
+        for number, fold in enumerate(folds):
+            target = out[number, clusters[i]]
+            if 0 <= own + i < len(values):
+                values[own + i] = np.inf if fold == LEAST else 0.0
+            if fold == ADD:
+                for j in range(len(values)):
+                    target[j] += values[j]
+            elif fold == LEAST:
+                for j in range(len(values)):
+                    target[j] = values[j] if values[j] < target[j] else target[j]
+            else:
+                for j in range(len(values)):
+                    target[j] = values[j] if values[j] > target[j] else target[j]

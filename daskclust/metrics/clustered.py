@@ -13,11 +13,12 @@ from ..engine.table import Table
 from ..errors import InputError
 from ..numeric.distances import own_squared_distances
 from ..numeric.jit import Array, frozen
+from ..numeric.moments import Moments, group_moments, merge_moments
 from ..numeric.sampling import uniforms
 from ..numeric.spaces import Embedded, Space
 from ..numeric.sums import add_rows, group_means, merge_sums, zero_sums
 from ..readers.inputs import as_labels, as_rows
-from .blockwise import Tally, merge_tallies, scatter_about, tally
+from .blockwise import Tally, merge_tallies, tally
 
 T = TypeVar("T")
 
@@ -57,8 +58,8 @@ def _spreads(members: Members, means: Array) -> Array:
     )
 
 
-def _scatter(members: Members, means: Array, full: bool) -> Array:
-    return scatter_about(members.rows, members.clusters, means, full)
+def _moments(members: Members, k: int) -> Moments:
+    return group_moments(members.rows, np.ones(len(members.rows)), members.clusters, k, full=True)
 
 
 def _draw(members: Members, chances: Array, seed: int) -> list[tuple[Array, ...]]:
@@ -125,10 +126,9 @@ class Clustered:
         """Each cluster's sum of squared distances to its mean, and of plain ones: (2, k)."""
         return self.reduce(partial(_spreads, means=self.means), operator.add, self.k * self.d)
 
-    def scatter(self, full: bool) -> Array:
-        """Each cluster's scatter matrix, or its diagonal."""
-        size = self.k * self.d * (self.d if full else 1)
-        return self.reduce(partial(_scatter, means=self.means, full=full), operator.add, size)
+    def moments(self) -> Moments:
+        """Each cluster's mean and scatter matrix."""
+        return self.reduce(partial(_moments, k=self.k), merge_moments, self.k * self.d * self.d)
 
     def sample(self, size: int, seed: int, balanced: bool) -> Members:
         """About `size` rows, in input order. `balanced` takes equally many from each cluster."""

@@ -58,7 +58,7 @@ def describe_clusters(
     data = Clustered(X, labels)
     compared = within_limit(data, sample_size, random_state, balanced=True)
     distance = Distance.named(metric, p, metric_params, data.source, data.labels)
-    scatter = data.scatter(full=True)
+    _, centres, scatter = data.moments()
     found = over_pairs(compared, distance, OWN, (GREATEST, LEAST, ADD), _to_fellows)
     clusters, farthest, nearest, sums = map(np.concatenate, zip(*found, strict=True))
     means = sums / np.maximum(compared.sizes[clusters] - 1, 1)
@@ -70,7 +70,7 @@ def describe_clusters(
     return ClusterDescription(
         data.names,
         data.sizes,
-        data.means,
+        centres,
         scatter,
         scatter / np.where(data.sizes > 1, data.sizes - 1, np.nan)[:, None, None],
         largest[0],

@@ -24,7 +24,7 @@ from .pairwise import Distance
 T = TypeVar("T")
 
 PAIR_LIMIT = 250_000
-_QUERIES, _LINES = 256, 192  # A tile of distances that stays in cache.
+_QUERIES, _LINES = 256, 288  # A tile of distances that stays in cache.
 ALL, OWN, LATER = range(3)  # Which clusters a query is measured against.
 
 
@@ -54,7 +54,7 @@ class Folded(NamedTuple):
 
     clusters: Array
     first: int  # The cluster of each fold's first line.
-    folds: list[Array]  # Each (clusters, queries).
+    folds: Array  # (folds, clusters, queries)
 
 
 class _Job(NamedTuple):
@@ -85,35 +85,43 @@ def _store_sorted(
     return [(name, 0, len(records))]
 
 
+def _slices(clusters: Array, scope: int) -> Iterator[slice]:
+    """Cut sorted queries. A slice across two clusters would be measured against both."""
+    start = 0
+    while start < len(clusters):
+        stop = start + _QUERIES
+        if scope == OWN and stop < len(clusters):
+            border = int(np.searchsorted(clusters, clusters[stop]))
+            stop = border if border > start + _QUERIES // 4 else stop
+        yield slice(start, stop)
+        start = stop
+
+
+def _unfolded(job: _Job, clusters: Array) -> Folded:
+    first = 0 if job.scope == ALL else int(clusters[0])
+    last = clusters[-1] if job.scope == OWN else job.k - 1
+    shape = last + 1 - first, len(clusters)
+    return Folded(clusters, first, np.array([np.full(shape, NEUTRAL[fold]) for fold in job.folds]))
+
+
 def _fold_slices(job: _Job, own: Piece) -> Iterator[Folded]:
-    queries = job.scratch.read([own], job.dtype)
-    slices = []
-    for at in range(0, len(queries), _QUERIES):
-        clusters = queries["cluster"][at : at + _QUERIES].copy()
-        first, last = (
-            0 if job.scope == ALL else clusters[0],
-            clusters[-1] if job.scope == OWN else job.k - 1,
-        )
-        folds = [np.full((last + 1 - first, len(clusters)), NEUTRAL[fold]) for fold in job.folds]
-        slices.append(
-            (
-                own[1] + at,
-                Points(queries["row"][at : at + _QUERIES]),
-                Folded(clusters, first, folds),
-            )
-        )
+    queries, kinds = job.scratch.read([own], job.dtype), np.array(job.folds)
+    clusters = queries["cluster"].copy()
+    slices = [
+        (own[1] + part.start, Points(queries["row"][part]), _unfolded(job, clusters[part]))
+        for part in _slices(clusters, job.scope)
+    ]
     for piece in job.pieces:
         records = job.scratch.read([piece], job.dtype)
-        rows, clusters = np.ascontiguousarray(records["row"]), records["cluster"].copy()
+        clusters = records["cluster"].copy()
         for position, points, (_, first, folds) in slices:
             # Rows are sorted by cluster, so those out of scope are never measured.
-            start, stop = np.searchsorted(clusters, [first, first + len(folds[0])]).tolist()
+            start, stop = np.searchsorted(clusters, [first, first + folds.shape[1]]).tolist()
             for at in range(start, stop, _LINES):
                 lines = slice(at, min(at + _LINES, stop))
-                distances = job.distance.between(rows[lines], points)
+                distances = job.distance.between(records["row"][lines], points)
                 itself = at - position if piece[0] == own[0] else _QUERIES
-                for fold, out in zip(job.folds, folds, strict=True):
-                    fold_by_cluster(distances, clusters[lines] - first, fold, itself, out)
+                fold_by_cluster(distances, clusters[lines] - first, itself, kinds, folds)
     return (folded for _, _, folded in slices)
 
 
@@ -140,7 +148,8 @@ def over_pairs(
     pieces = table.reduce_shards(store, operator.add)
     query_bytes = 8 * (data.k * len(folds) + 2 * data.d)
     size = min(
-        data.n_rows // 32, scheduler.budget.task_share(scheduler.threads) // 2 // query_bytes
+        max(data.n_rows // 32, 4 * _QUERIES),
+        scheduler.budget.task_share(scheduler.threads) // 2 // query_bytes,
     )
     size = max(size // _QUERIES, 1) * _QUERIES if data.n_rows > 2048 else 2048
     job = _Job(scratch, dtype, pieces, distance, data.k, scope, folds)

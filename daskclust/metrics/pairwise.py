@@ -14,13 +14,12 @@ from ..engine.metric_spaces import (
     power_of,
     space_for,
 )
-from ..engine.rowwise import map_rows
+from ..engine.rowwise import map_rows, no_taller_than
 from ..engine.schedulers import current_scheduler
 from ..engine.shard import embed
 from ..errors import InputError
 from ..numeric.distances import Points
 from ..numeric.jit import Array
-from ..numeric.norms import SQUARES, Norm
 from ..numeric.spaces import Space, result_dtype
 from ..parameters import require_choice
 from ..readers.inputs import as_rows
@@ -49,17 +48,9 @@ class Distance(NamedTuple):
         space.width(source.shape[1])
         return cls(space, power)
 
-    def between(self, rows: Array, points: Points) -> Array:
+    def between(self, rows: Array, points: Points, dtype: Any = np.float64) -> Array:
         """Distances from embedded rows to embedded points."""
-        if Norm.of(self.p).kind != SQUARES:
-            return points.norms(rows, self.p)
-        if self.space.keeps_lengths:
-            return points.distances(rows)
-        return self.space.distance(points.squared_distances(rows))
-
-
-def _to_points(rows: Array, points: Points, distance: Distance, dtype: Any) -> Array:
-    return distance.between(rows, points).astype(dtype, copy=False)
+        return self.space.between(rows, np.empty((len(rows), len(points)), dtype), points, self.p)
 
 
 def _embedded(chunk: Array, space: Space, block_info: Any = None) -> Array:
@@ -67,15 +58,21 @@ def _embedded(chunk: Array, space: Space, block_info: Any = None) -> Array:
 
 
 def _between_chunks(rows: Array, others: Array, distance: Distance, dtype_: Any) -> Array:
-    return _to_points(rows, Points(others), distance, dtype_)
+    return distance.between(rows, Points(others), dtype_)
 
 
-def _lazily_embedded(source: Source, space: Space) -> da.Array:
-    rows = source.to_dask().rechunk({0: _LAZY_SIDE}, method="tasks")
-    chunks, meta = (
-        (rows.chunks[0], space.width(source.shape[1])),
-        np.empty((0, 0), space.dtype(source.dtype)),
+def _lazily_embedded(source: Source, space: Space, n_others: int) -> da.Array:
+    """In chunks whose distances to the other side's make a square's worth."""
+    height = _LAZY_SIDE**2 // min(n_others, _LAZY_SIDE)
+    rows = source.to_dask()
+    # Many short chunks on both sides would make the square of their number in tasks.
+    rows = (
+        no_taller_than(rows, height)
+        if height > _LAZY_SIDE
+        else rows.rechunk({0: height}, method="tasks")
     )
+    chunks = rows.chunks[0], space.width(source.shape[1])
+    meta = np.empty((0, 0), space.dtype(source.dtype))
     return rows.map_blocks(_embedded, space=space, chunks=chunks, meta=meta)
 
 
@@ -103,24 +100,19 @@ def pairwise_distances(
         pooled = DaskSource(da.concatenate([first.to_dask(), second.to_dask()]))
     distance = Distance.named(metric, p, metric_params, pooled)
     dtype = np.promote_types(result_dtype(first.dtype), result_dtype(second.dtype))
-    if first.lazy or second.lazy:
-        rows, others = (_lazily_embedded(source, distance.space) for source in (first, second))
+    n, m = first.shape[0], second.shape[0]
+    if second.lazy or (first.lazy and m > _LAZY_SIDE):
+        rows = _lazily_embedded(first, distance.space, m)
+        others = _lazily_embedded(second, distance.space, n)
         options = {"distance": distance, "dtype_": dtype, "meta": np.empty((0, 0), dtype)}
         return da.blockwise(
             _between_chunks, "ij", rows, "ik", others, "jk", concatenate=True, **options
         )
     current_scheduler().budget.require(
-        first.shape[0] * second.shape[0] * dtype.itemsize,
-        f"a distance matrix of {first.shape[0]:,} by {second.shape[0]:,}",
+        0 if first.lazy else n * m * dtype.itemsize,
+        f"a distance matrix of {n:,} by {m:,}",
         "pass a Dask array, to get the matrix lazily",
     )
-    points = Points(embed(distance.space, second.parts([0, second.shape[0]], False)[1][0], 0))
-    measure = partial(_to_points, points=points, distance=distance, dtype=dtype)
-    return map_rows(
-        first,
-        distance.space,
-        measure,
-        dtype,
-        second.shape[0],
-        4 * second.shape[0] * second.shape[1],
-    )
+    points = Points(embed(distance.space, second.parts([0, m], False)[1][0], 0))
+    measure = partial(distance.space.between, points=points, p=distance.p)
+    return map_rows(first, distance.space, measure, dtype, m, 4 * m * second.shape[1])

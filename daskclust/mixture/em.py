@@ -145,22 +145,31 @@ class EM:
         return Mixture(weights / weights.sum(), about + shift, covariances, factors)
 
     def ascend(
-        self, mixture: Mixture, max_iter: int, tol: float, resumable: bool = False
+        self,
+        mixture: Mixture,
+        max_iter: int,
+        tol: float,
+        on_all_rows: bool = False,
+        last: float = -np.inf,
     ) -> Ascent:
-        """Step until the mean log-likelihood changes by less than `tol`."""
+        """Step until the mean log-likelihood, at first `last`, changes by less than `tol`.
+
+        Iterations `on_all_rows`, unlike those on a sample, are reported and can be resumed.
+        """
 
         def iterate(state: Ascent) -> Ascent:
             likelihood, mixture = self.step(state.mixture)
             history = [*state.history, float(likelihood)]
-            if len(history) == 1:
-                return Ascent(mixture, history, False)
-            change = abs(history[-1] - history[-2])
-            progress.expect_decay(len(history), max_iter, abs(history[1] - history[0]), change, tol)
-            return Ascent(mixture, history, change < tol)
+            changes = np.abs(np.diff([last, *history]))
+            if on_all_rows:
+                progress.iteration(len(history), "mean log-likelihood", likelihood)
+            if len(history) > 1:
+                progress.expect_decay(len(history), max_iter, changes[1], changes[-1], tol)
+            return Ascent(mixture, history, bool(changes[-1] < tol))
 
         def finished(state: Ascent) -> bool:
             return state.converged or len(state.history) >= max_iter
 
         return checkpoint.loop(
-            "em" if resumable else None, Ascent(mixture, [], False), iterate, finished
+            "em" if on_all_rows else None, Ascent(mixture, [], False), iterate, finished
         )

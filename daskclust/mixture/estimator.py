@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..data.source import Source
 from ..engine import progress
-from ..engine.rowwise import map_rows
+from ..engine.rowwise import map_rows, returning
 from ..engine.schedulers import current_scheduler
 from ..engine.shard import Block
 from ..engine.survey import require_weight
@@ -25,9 +25,11 @@ from ..numeric.spaces import Space, result_dtype, working_dtype
 from ..parameters import (
     check_random_state,
     generator_for,
+    is_verbose,
     require_array,
     require_choice,
     require_count,
+    require_flag,
     require_number,
     require_rows,
 )
@@ -37,10 +39,6 @@ from .families import FAMILIES, Family, Mixture
 from .fit import Given, Settings, fit_mixture
 
 INITS = ("kmeans", "k-means++", "random", "random_from_data")
-
-
-def _as_dtype(rows: Array, function: Any, dtype: Any) -> Any:
-    return function(rows).astype(dtype, copy=False)
 
 
 def _sum_log_densities(block: Block, function: Any) -> Array:
@@ -71,6 +69,11 @@ class GaussianMixture(DensityMixin, Estimator):
     weights_init, means_init, precisions_init : array, optional
         Starting parameters. With any of them, EM on all rows begins at once.
     random_state : int, RandomState or Generator, optional
+    warm_start : bool, default=False
+        Whether a further `fit` goes on from the last one's parameters.
+    verbose : int, default=0
+        Whether to note iterations on standard error, one in every `verbose_interval`.
+    verbose_interval : int, default=10
 
     Attributes
     ----------
@@ -95,6 +98,7 @@ class GaussianMixture(DensityMixin, Estimator):
         "n_iter_",
         "lower_bounds_",
     )
+    python_only = ("warm_start", "verbose", "verbose_interval")
 
     def __init__(
         self,
@@ -110,6 +114,9 @@ class GaussianMixture(DensityMixin, Estimator):
         means_init: Any = None,
         precisions_init: Any = None,
         random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -122,6 +129,9 @@ class GaussianMixture(DensityMixin, Estimator):
         self.means_init = means_init
         self.precisions_init = precisions_init
         self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
 
     def check_params(self) -> None:
         """Check all that can be checked without data."""
@@ -133,15 +143,19 @@ class GaussianMixture(DensityMixin, Estimator):
         require_count("n_init", self.n_init)
         require_choice("init_params", self.init_params, INITS)
         check_random_state(self.random_state)
+        require_flag("warm_start", self.warm_start)
+        is_verbose(self.verbose)
+        require_count("verbose_interval", self.verbose_interval)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture to `X`: an array of any kind, a dataframe, or a path or URL."""
         self.check_params()
         source = as_rows(X)
         weights = as_weights(sample_weight, source.shape[0])
-        require_rows(source, "n_components", self.n_components)
+        require_rows(source.shape[0], "n_components", self.n_components)
         family = FAMILIES[self.covariance_type](int(self.n_components), source.shape[1])
-        with one_blas_thread():
+        warm = self.warm_start and hasattr(self, "means_")
+        with one_blas_thread(), progress.verbose(is_verbose(self.verbose) * self.verbose_interval):
             settings = Settings(
                 family,
                 float(self.tol),
@@ -149,7 +163,8 @@ class GaussianMixture(DensityMixin, Estimator):
                 int(self.max_iter),
                 int(self.n_init),
                 self.init_params,
-                self._given(family),
+                self._last_fit(family) if warm else self._given(family),
+                self.lower_bound_ if warm else -np.inf,
             )
             with progress.stage("reading"):
                 table = self._table(source, weights, family)
@@ -173,7 +188,7 @@ class GaussianMixture(DensityMixin, Estimator):
         return self
 
     def plan(self, source: Source, weights: Source | None) -> tuple[Table, int]:
-        require_rows(source, "n_components", self.n_components)
+        require_rows(source.shape[0], "n_components", self.n_components)
         family = FAMILIES[self.covariance_type](int(self.n_components), source.shape[1])
         self._given(family)
         return self._table(source, weights, family, hold=False), 0
@@ -221,6 +236,14 @@ class GaussianMixture(DensityMixin, Estimator):
         for c, part in enumerate(np.split(rows, np.cumsum(counts)[:-1])):
             part[:] = self.means_[c] + family.colour(mixture, c, part)
         return rows, np.repeat(np.arange(family.k), counts)
+
+    def _last_fit(self, family: Family) -> Given:
+        if (self.means_.shape, self.covariances_.shape) != ((family.k, family.d), family.shape):
+            raise InputError(
+                "warm_start needs the features, n_components and covariance_type of the last "
+                "fit. Restore them, or set warm_start=False."
+            )
+        return Given(*self._mixture)
 
     def _given(self, family: Family) -> Given:
         weights = means = covariances = factors = None
@@ -286,13 +309,13 @@ class GaussianMixture(DensityMixin, Estimator):
         return partial(evaluate_rows, family=family, mixture=mixture, model=model, wanted=wanted)
 
     def _per_row(self, source: Source, wanted: str, dtype: Any, width: int | None = None) -> Any:
-        function = partial(_as_dtype, function=self.evaluator(source, wanted), dtype=dtype)
+        function = returning(self.evaluator(source, wanted))
         return map_rows(source, Space(), function, dtype, width, _work(self._family))
 
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         source = self._new_rows(X)
         weights = self._new_weights(source, sample_weight)
-        table = Table(source, weights, work=_work(self._family), hold=False)
+        table = Table(source, weights, work=_work(self._family), hold=False, light=True)
         total = partial(_sum_log_densities, function=self.evaluator(source, "log_densities"))
         with progress.stage("scoring"):
             likelihood, weight = table.reduce(total, operator.add)

@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     n_init: int
     init_params: str
     given: Given
+    last_likelihood: float  # Of the fit that this one goes on from, or minus infinity.
 
 
 def _search_rows(table: Table, family: Family) -> int:
@@ -112,7 +113,7 @@ def fit_mixture(table: Table, settings: Settings, rng: np.random.Generator) -> t
             search = partial(_start, em, found, settings, np.random.default_rng(seed))
             start = Mixture._make(settings.given) if whole else checkpoint.remember("start", search)
         with progress.stage("iterating", settings.max_iter if whole else 3):
-            return em.ascend(start, settings.max_iter, settings.tol, resumable=True)
+            return em.ascend(start, settings.max_iter, settings.tol, True, settings.last_likelihood)
 
     seeds = [draw_seed(rng) for _ in range(1 if whole else settings.n_init)]
     runs = (

@@ -1,11 +1,26 @@
 """Distances and products in float64. A row's result never depends on its block."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .jit import Array, Compiled, frozen, kernel, step
-from .simd import WIDENED_LANES, lanes_of, load, multiply_add, sqrt, store, total, widen
+from .simd import (
+    DOUBLE_LANES,
+    WIDENED_LANES,
+    absolute,
+    keep_first,
+    load,
+    load_clipped,
+    maximum,
+    multiply_add,
+    splat,
+    sqrt,
+    store,
+    store_clipped,
+    total,
+    widen,
+)
 from .tiles import (
     TILE_HEIGHT,
     aligned_zeros,
@@ -15,6 +30,7 @@ from .tiles import (
     squared_differences,
     summed_differences,
 )
+from .vector_math import power
 
 
 @step
@@ -30,10 +46,15 @@ def squared_distance(rows: Array, i: int, points: Array, j: int) -> float:
             difference = widen(rows, i * d + f) - widen(points, j * d + f)
             sums = multiply_add(difference, difference, sums)
         result = total(sums)
-    row, point = rows[i, vectorised:], points[j, vectorised:]
-    for f in range(len(row)):
-        result += (np.float64(row[f]) - point[f]) ** 2
-    return result
+    if d - vectorised < 4:
+        for f in range(vectorised, d):
+            result += (np.float64(rows[i, f]) - points[j, f]) ** 2
+        return result
+    rest = splat(0.0)
+    for f in range(vectorised, d, DOUBLE_LANES):
+        gaps = keep_first(load_clipped(rows, i * d + f) - load_clipped(points, j * d + f), d - f)
+        rest = rest + gaps * gaps  # Unfused, so that 8 lanes round as 16 do.
+    return result + total(rest)
 
 
 @kernel
@@ -50,66 +71,73 @@ def own_squared_distances(rows: Array, labels: Array, points: Array) -> Array:
 
 
 @step
+def power_norms(row: Array, panel: Array, p: float) -> Any:
+    """Minkowski distances from a row to a panel's points, for a finite p."""
+    largest = powers = splat(0.0)
+    for f in range(len(row)):
+        largest = maximum(absolute(splat(row[f]) - load(panel, f * DOUBLE_LANES)), largest)
+    for f in range(len(row)):
+        # Relative to the largest difference, so that no power overflows.
+        size = absolute(splat(row[f]) - load(panel, f * DOUBLE_LANES))
+        powers = powers + power(size / largest, p)
+    return largest * power(powers, 1 / p)
+
+
+class _Work(NamedTuple):
+    """Points, and working space for a tile of rows."""
+
+    panels: Array
+    tile: Array
+    sums: Array
+    p: float  # The power of the norm. With 0, Euclidean distances stay squared.
+
+
+@step
 def _stage(rows: Array, start: int, tile: Array) -> int:
-    count = min(len(tile), len(rows) - start)
-    for t in range(count):
-        row, staged = rows[start + t], tile[t]
-        for f in range(len(row)):
-            staged[f] = row[f]
+    count, d = min(len(tile), len(rows) - start), rows.shape[1]
+    for at in range(0, count * d, DOUBLE_LANES):
+        store_clipped(tile, at, load_clipped(rows, start * d + at))
     return count
 
 
 @step
 def _deliver(sums: Array, count: int, rooted: bool, out: Array) -> None:
+    k = out.shape[1]  # Lanes that run on into the next row are overwritten in its turn.
     for t in range(count):
-        found, result = sums[t], out[t]
-        for at in range(0, len(found) if rooted else 0, lanes_of(sums)):
-            store(found, at, sqrt(load(found, at)))
-        for j in range(len(result)):
-            result[j] = found[j]
+        for j in range(0, k, DOUBLE_LANES):
+            values = load(sums[t], j)
+            store_clipped(out, t * k + j, sqrt(values) if rooted else values)
 
 
 @kernel
-def _euclidean(
-    rows: Array, panels: Array, rooted: bool, tile: Array, sums: Array, out: Array
-) -> None:
-    for start in range(0, len(rows), len(tile)):
-        count = _stage(rows, start, tile)
-        squared_differences(tile, count, panels, sums)
-        _deliver(sums, count, rooted, out[start:])
+def _euclidean(rows: Array, work: _Work, out: Array) -> None:
+    for start in range(0, len(rows), len(work.tile)):
+        count = _stage(rows, start, work.tile)
+        squared_differences(work.tile, count, work.panels, work.sums)
+        _deliver(work.sums, count, work.p == 2, out[start:])
 
 
 @kernel
-def _products(
-    rows: Array, panels: Array, rooted: bool, tile: Array, sums: Array, out: Array
-) -> None:
-    for start in range(0, len(rows), len(tile)):
-        count = _stage(rows, start, tile)
-        dot_products(tile, count, panels, sums)
-        _deliver(sums, count, rooted, out[start:])
-
-
-@step
-def _power_norm(row: Array, point: Array, p: float, largest: float) -> float:
-    """Relative to the largest difference, so that no power overflows."""
-    powers = 0.0
-    for f in range(len(row) if largest > 0 else 0):
-        powers += (abs(row[f] - point[f]) / largest) ** p
-    return largest * powers ** (1 / p)
+def _products(rows: Array, work: _Work, out: Array) -> None:
+    for start in range(0, len(rows), len(work.tile)):
+        count = _stage(rows, start, work.tile)
+        dot_products(work.tile, count, work.panels, work.sums)
+        _deliver(work.sums, count, False, out[start:])
 
 
 @kernel
-def _minkowski(rows: Array, panels: Array, p: float, tile: Array, sums: Array, out: Array) -> None:
-    lanes = lanes_of(panels)
+def _minkowski(rows: Array, work: _Work, out: Array) -> None:
+    panels, tile, sums, p = work
     for start in range(0, len(rows), len(tile)):
         count = _stage(rows, start, tile)
         if p == 1:
             summed_differences(tile, count, panels, sums)
-        else:
+        elif p == np.inf:
             largest_differences(tile, count, panels, sums)
-        for t in range(count if 1 < p < np.inf else 0):
-            for j in range(out.shape[1]):
-                sums[t, j] = _power_norm(tile[t], panels[j // lanes, :, j % lanes], p, sums[t, j])
+        else:
+            for j, panel in enumerate(panels):
+                for t in range(count):
+                    store(sums[t], j * DOUBLE_LANES, power_norms(tile[t], panel, p))
         _deliver(sums, count, False, out[start:])
 
 
@@ -120,28 +148,28 @@ class Points:
         self._count = len(points)
         self._panels = as_panels(np.asarray(points, np.float64))
 
+    def __len__(self) -> int:
+        return self._count
+
     def squared_distances(self, rows: Array) -> Array:
         """By differences, so that nothing cancels."""
-        return self._against(rows, _euclidean, False)
+        return self._against(rows, _euclidean)
 
-    def distances(self, rows: Array) -> Array:
-        """Euclidean distances."""
-        return self._against(rows, _euclidean, True)
-
-    def norms(self, rows: Array, p: float) -> Array:
+    def distances(self, rows: Array, p: float = 2, out: Array | None = None) -> Array:
         """Minkowski distances, for any p from 1 to infinity."""
-        return self._against(rows, _minkowski, float(p))
+        return self._against(rows, _euclidean if p == 2 else _minkowski, p, out)
 
     def dot_products(self, rows: Array) -> Array:
         """rows @ points.T. BLAS would round a row differently by its place in the block."""
-        return self._against(rows, _products, False)
+        return self._against(rows, _products)
 
-    def _against(self, rows: Array, measure: Compiled, option: Any) -> Array:
+    def _against(
+        self, rows: Array, measure: Compiled, p: float = 0, out: Array | None = None
+    ) -> Array:
         n_panels, d, lanes = self._panels.shape
-        height = TILE_HEIGHT * min(
-            8, max(1, 2**13 // self._count), -(-len(rows) // TILE_HEIGHT) or 1
-        )
+        in_cache, needed = max(1, 2**13 // self._count), -(-len(rows) // TILE_HEIGHT) or 1
+        height = TILE_HEIGHT * min(8, in_cache, needed)
         tile, sums = np.zeros((height, d)), aligned_zeros((height, n_panels * lanes), np.float64)
-        out = np.empty((len(rows), self._count))
-        measure(frozen(np.ascontiguousarray(rows)), self._panels, option, tile, sums, out)
+        out = np.empty((len(rows), self._count)) if out is None else out
+        measure(frozen(np.ascontiguousarray(rows)), _Work(self._panels, tile, sums, float(p)), out)
         return out

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from . import simd
+from .distances import power_norms
 from .jit import Array, kernel, step
-from .norms import POWERS, SQUARES, Norm, add_term, add_terms
+from .norms import POWERS, SQUARES, Norm, add_terms
 from .simd import lanes_of, load, splat, store
 from .tiles import aligned_zeros, as_panels
 from .union_find import find
@@ -54,19 +55,14 @@ def _measure(panels: Array, point: int, count: int, norm: Norm, rooted: bool, ou
     """Distances from one of the panels' points to the first `count` of them."""
     d, lanes = panels.shape[1], lanes_of(panels)
     own = panels[point // lanes, :, point % lanes]
-    if norm.kind == POWERS:
-        for j in range(count):
-            total = 0.0
-            for f in range(d):
-                total = add_term(norm, total, panels[j // lanes, f, j % lanes] - own[f])
-            out[j] = norm.unit * total ** (1 / norm.p)
-        return
     for panel in range(-(-count // lanes)):
         totals = splat(0.0)
-        for f in range(d):
-            totals = add_terms(
-                norm.kind, totals, load(panels, (panel * d + f) * lanes) - splat(own[f])
-            )
+        if norm.kind == POWERS:
+            totals = power_norms(own, panels[panel], norm.p)
+        else:
+            for f in range(d):
+                differences = load(panels, (panel * d + f) * lanes) - splat(own[f])
+                totals = add_terms(norm.kind, totals, differences)
         store(out, panel * lanes, simd.sqrt(totals) if rooted else totals)
 
 
@@ -181,11 +177,8 @@ def _agglomerate(state: _Clusters, pairs: Array, costs: Array) -> None:
             cheapest = _argmin(state.costs, last + 1)
         # The lower slot survives, whichever of the pair's two costs rounded lower.
         a, b = min(cheapest, partners[cheapest]), max(cheapest, partners[cheapest])
-        pairs[time, 0], pairs[time, 1], costs[time] = (
-            state.leaves[a],
-            state.leaves[b],
-            state.costs[cheapest],
-        )
+        pairs[time, 0], pairs[time, 1] = state.leaves[a], state.leaves[b]
+        costs[time] = state.costs[cheapest]
         share = weights[b] / (weights[a] + weights[b]) if weights[b] > 0 else 0.0
         state.log[time, 0], state.log[time, 1], state.log[time, 2] = a, b, last
         state.shares[time] = share
@@ -221,11 +214,8 @@ def _span(state: _Clusters, pairs: Array, costs: Array) -> None:
         leaves[newest], state.partners[newest] = leaves[last], state.partners[last]
         state.costs[newest] = state.costs[last]
         newest = _argmin(state.costs, last)
-        pairs[time, 0], pairs[time, 1], costs[time] = (
-            state.partners[newest],
-            leaves[newest],
-            state.costs[newest],
-        )
+        pairs[time, 0], pairs[time, 1] = state.partners[newest], leaves[newest]
+        costs[time] = state.costs[newest]
 
 
 def matrix_bytes(n: int, linkage: int) -> int:
@@ -234,18 +224,15 @@ def matrix_bytes(n: int, linkage: int) -> int:
 
 
 def agglomerate(
-    points: Array, weights: Array, linkage: int, norm: Norm, rooted: bool, n_merges: int
+    points: Array, weights: Array, linkage: int, n_merges: int, p: float = 2, rooted: bool = False
 ) -> tuple[Array, Array]:
     """The first merges: a point of each of the two clusters, and the cost.
 
     Ward's cost is the error added. Other costs are distances, squared if the norm is Euclidean
     and not `rooted`.
     """
-    n, padded, kept = (
-        len(points),
-        len(points) // 32 * 32 + 64,
-        len(points) // 2 * bool(matrix_bytes(1, linkage)),
-    )
+    n, norm = len(points), Norm.of(p)
+    padded, kept = n // 32 * 32 + 64, n // 2 if linkage in (AVERAGE, COMPLETE) else 0
     with np.errstate(divide="ignore"):
         inverse_weights = np.r_[1 / weights, np.ones(padded - n)]
     state = _Clusters(
@@ -266,10 +253,8 @@ def agglomerate(
         np.zeros((n, 3), np.uint32),
         np.zeros(n),
     )
-    pairs, costs = (
-        np.zeros((n - 1 if linkage == SINGLE else n_merges, 2), np.int64),
-        np.zeros(n - 1),
-    )
+    pairs = np.zeros((n - 1 if linkage == SINGLE else n_merges, 2), np.int64)
+    costs = np.zeros(n - 1)
     (_span if linkage == SINGLE else _agglomerate)(state, pairs, costs)
     if linkage != SINGLE:
         return pairs, costs[:n_merges]

@@ -349,8 +349,10 @@ def _settled_by_few(rows: Array, i: int, slot: int, screen: Screen, bounds: Boun
 
 @kernel
 def _relabel_narrow(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
+    # The CPU foresees short rows by itself, if it gets them all.
+    fetch = rows.shape[1] > (4 if len(queue) < len(rows) else 24)
     for start in range(0, len(queue), LANES):
-        if rows.shape[1] > 4:
+        if fetch:
             for i in queue[start + LANES : start + 2 * LANES]:
                 fetch_row(rows, i)
         _screen_narrow(rows, queue[start : start + LANES], screen, bounds)
@@ -392,12 +394,17 @@ def relabel(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
     route(frozen(rows), queue, screen, bounds)
 
 
-def nearest_labels(rows: Array, centres: Array) -> Array:
-    """Label every row with its nearest centre."""
+def nearest_bounds(rows: Array, centres: Array) -> Bounds:
+    """Find every row's nearest centre, and its gap to the others."""
     screen = new_screen(centres, rows.dtype)
     bounds = new_bounds(len(rows), np.zeros_like(screen.norms))
     relabel(rows, np.arange(len(rows), dtype=np.uint32), screen, bounds)
-    return bounds.labels
+    return bounds
+
+
+def nearest_labels(rows: Array, centres: Array) -> Array:
+    """Label every row with its nearest centre."""
+    return nearest_bounds(rows, centres).labels
 
 
 def nearest_squares(rows: Array, centres: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import simd
 from .jit import Array, frozen, kernel, step
+from .tiles import STRIP
 
 SQUARES, SUM, LARGEST, POWERS = range(4)
 
@@ -27,7 +28,7 @@ class Norm(NamedTuple):
         """The p-norm, for distances near a typical one."""
         # A power of two changes no digit, but leaves large powers too little range.
         unit = 2.0 ** math.frexp(typical)[1] if p < 100 else typical
-        return cls({2.0: SQUARES, 1.0: SUM, math.inf: LARGEST}.get(p, POWERS), p, unit)
+        return cls({2.0: SQUARES, 1.0: SUM, math.inf: LARGEST}.get(p, POWERS), float(p), unit)
 
     def reduce(self, distance: float) -> float:
         """The reduced form of a distance."""
@@ -80,11 +81,16 @@ def reduced_to_box(rows: Array, box: Array, norm: Norm) -> Array:
 
 
 @kernel
-def _bound(rows: Array, low: Array, high: Array) -> None:
-    for i in range(len(rows)):
-        row = rows[i]
-        for f in range(len(row)):
-            low[f], high[f] = min(low[f], row[f]), max(high[f], row[f])
+def _bound(rows: Array, lows: Array, highs: Array) -> None:
+    n, d = rows.shape
+    for strip in range(0, n, STRIP):
+        for f in range(0, d, simd.DOUBLE_LANES):
+            low, high = simd.load_clipped(lows, f), simd.load_clipped(highs, f)
+            for i in range(strip, min(strip + STRIP, n)):
+                values = simd.load_clipped(rows, i * d + f)
+                low, high = simd.minimum(values, low), simd.maximum(values, high)
+            simd.store_clipped(lows, f, low)
+            simd.store_clipped(highs, f, high)
 
 
 def bounding_box(rows: Array) -> Array:

@@ -108,6 +108,12 @@ def along_a_line(sample: Sample) -> Sample:
     return sample.take(np.argsort(np.einsum("ij,j", sample.rows, direction), kind="stable"))
 
 
+def in_lexical_order(rows: Array) -> Array:
+    """The positions that sort rows column by column."""
+    order = np.argsort(rows[:, 0])
+    return order if np.diff(rows[order, 0]).all() else np.lexsort(rows.T[::-1])
+
+
 def largest(values: Array, count: int) -> Array:
     """The positions of the largest positive values, largest first, and earliest among equals."""
     cut = np.partition(values, -count)[-count] if count < len(values) else 0

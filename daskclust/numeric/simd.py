@@ -22,6 +22,7 @@ VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
 LANES = VECTOR_BYTES // 4
 # The same on every CPU, so that sums over these lanes round alike everywhere.
 WIDENED_LANES = 16
+DOUBLE_LANES = VECTOR_BYTES // 8
 
 
 class Vector(types.Type):
@@ -106,6 +107,14 @@ def load(typer: Any, array: Any, position: Any) -> Any:
     return vector(array, position), build
 
 
+def _converted(context: Any, builder: Any, value: Any, stored: Any, wanted: Vector) -> Any:
+    """Turn a vector of floats or unsigned integers into one of floats."""
+    kind = context.get_value_type(wanted)
+    if isinstance(stored, types.Integer):
+        return builder.uitofp(value, kind)
+    return (builder.fpext if stored == types.float32 else builder.fptrunc)(value, kind)
+
+
 @intrinsic
 def widen(typer: Any, array: Any, position: Any) -> Any:
     """Read `WIDENED_LANES` floats or unsigned integers as float64."""
@@ -113,12 +122,78 @@ def widen(typer: Any, array: Any, position: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value = builder.load(_address(context, builder, signature, values, stored), align=1)
-        if array.dtype == types.float64:
-            return value
-        convert = builder.fpext if array.dtype == types.float32 else builder.uitofp
-        return convert(value, context.get_value_type(vector))
+        return _converted(context, builder, value, array.dtype, vector)
 
     return vector(array, position), build
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    numbers = ir.Constant(ir.VectorType(count.type, lanes), list(range(lanes)))
+    return builder.icmp_signed("<", numbers, _repeat(builder, count, lanes))
+
+
+def _clipped(context: Any, builder: Any, signature: Any, values: Any, slot: Any, verb: str) -> None:
+    """Load into a slot, or store from it. Masks are slow, so only an array's end gets one."""
+    array, kind = signature.args[0], slot.type.pointee
+    address = _address(context, builder, signature, values, Vector(array.dtype, kind.count))
+    left = builder.sub(context.make_array(array)(context, builder, values[0]).nitems, values[1])
+    source, target = (address, slot) if verb == "load" else (slot, address)
+    with builder.if_else(builder.icmp_signed(">=", left, left.type(kind.count)), True) as branches:
+        with branches[0]:
+            builder.store(builder.load(source, align=1), target, align=1)
+        with branches[1]:
+            masked = address, ir.IntType(32)(1), _first_lanes(builder, left, kind.count)
+            arguments = (*masked, kind(None)) if verb == "load" else (builder.load(slot), *masked)
+            function = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(
+                    kind if verb == "load" else ir.VoidType(), [a.type for a in arguments]
+                ),
+                f"llvm.masked.{verb}.v{kind.count}{kind.element.intrinsic_name}.p0",
+            )
+            result = builder.call(function, arguments)
+            if verb == "load":
+                builder.store(result, slot)
+
+
+@intrinsic
+def load_clipped(typer: Any, array: Any, position: Any) -> Any:
+    """Read a float64 vector from any dtype. Lanes beyond the array's end are zero."""
+    vector = _full(types.float64)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = context.get_value_type(Vector(array.dtype, vector.lanes))
+        slot = cgutils.alloca_once(builder, stored)
+        _clipped(context, builder, signature, values, slot, "load")
+        return _converted(context, builder, builder.load(slot), array.dtype, vector)
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
+def store_clipped(typer: Any, array: Any, position: Any, vector: Any) -> Any:
+    """Write a vector, rounded to the array's dtype, as far as the array goes."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = _converted(
+            context, builder, values[2], vector.dtype, Vector(array.dtype, vector.lanes)
+        )
+        _clipped(
+            context, builder, signature, values, cgutils.alloca_once_value(builder, value), "store"
+        )
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, vector), build
+
+
+@intrinsic
+def keep_first(typer: Any, a: Any, count: Any) -> Any:
+    """Set all but the first `count` lanes to zero."""
+
+    def build(builder: Any, value: Any, count: Any) -> Any:
+        return builder.select(_first_lanes(builder, count, a.lanes), value, value.type(None))
+
+    return _emit(a(a, types.intp), build)
 
 
 @intrinsic
@@ -154,10 +229,8 @@ def rescale(typer: Any, a: Any, origin: Any, scale: Any, like: Any) -> Any:
     rounded, working = Vector(like.dtype, a.lanes), Vector(origin, a.lanes)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, (shift, factor) = values[0], (_repeat(builder, v, a.lanes) for v in values[1:3])
-        if a.dtype != origin:
-            convert = builder.fpext if a.dtype == types.float32 else builder.uitofp
-            value = convert(value, context.get_value_type(working))
+        value = _converted(context, builder, values[0], a.dtype, working)
+        shift, factor = (_repeat(builder, v, a.lanes) for v in values[1:3])
         value = builder.fmul(builder.fsub(value, shift), factor)
         return builder.fptrunc(value, context.get_value_type(rounded))
 

@@ -9,6 +9,7 @@ from ..errors import InputError
 from .distances import Points
 from .jit import Array, frozen, kernel, step
 from .moments import Moments
+from .simd import DOUBLE_LANES, load, load_clipped, store_clipped
 
 # Squares of larger values, summed over rows and features, could overflow float64.
 LARGEST_VALUE = 1e140
@@ -101,6 +102,16 @@ class Space:
     def distance(self, squares: Array) -> Array:
         """Turn embedded squared distances into this distance."""
         return np.sqrt(squares)
+
+    def between(self, rows: Array, out: Array, points: Points, p: float = 2) -> Array:
+        """Fill `out` with this distance, or another Minkowski norm, between embedded rows."""
+        if self.keeps_lengths:
+            return points.distances(rows, p, out)
+        size = max(1, 2**16 // out.shape[1])  # The squares stay in cache.
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            out[part] = self.distance(points.squared_distances(rows[part]))
+        return out
 
     def square(self, distance: float) -> float:
         """The embedded square that a distance corresponds to."""
@@ -246,6 +257,24 @@ class Globe(Space):
         return float(2 * np.sin(min(distance / self.radius, np.pi) / 2)) ** 2
 
 
+@kernel
+def _standardise(rows: Array, offset: Array, scale: Array, out: Array) -> None:
+    d = rows.shape[1]
+    for i in range(len(rows)):
+        for f in range(0, d, DOUBLE_LANES):
+            centred = load_clipped(rows, i * d + f) - load(offset, f)
+            store_clipped(out, i * d + f, centred / load(scale, f))
+
+
+def standardised(rows: Array, offset: Array, scale: Array, out: Array | None = None) -> Array:
+    """(rows - offset) / scale, computed in float64."""
+    out = np.empty(rows.shape) if out is None else out
+    padded = np.ones((2, len(offset) + DOUBLE_LANES))
+    padded[:, : len(offset)] = offset, scale
+    _standardise(frozen(np.ascontiguousarray(rows)), *padded, out)
+    return out
+
+
 class Whitened(Space):
     """Mahalanobis distance: rows become (row - mean) @ factor, where VI = factor @ factor.T."""
 
@@ -292,7 +321,9 @@ class Whitened(Space):
         return np.dtype(np.float64)
 
     def _transform(self, rows: Array) -> Array:
-        return Points(self.factor.T).dot_products(rows - self.mean)
+        return Points(self.factor.T).dot_products(
+            standardised(rows, self.mean, np.ones(len(self.mean)))
+        )
 
     def to_input(self, centres: Array) -> Array:
         return np.linalg.solve(self.factor.T, centres.T).T + self.mean

@@ -1,5 +1,7 @@
 """The register tile behind every dense product: six rows against a panel of points."""
 
+import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from .simd import (
 )
 
 TILE_HEIGHT = 6
+STRIP = 32  # Rows that stay in cache while a kernel goes through their columns.
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -29,11 +32,10 @@ def round_up(count: int, multiple: int) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """Allocate on a cache line, since a vector that straddles two costs two loads."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    raw = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(
+        shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
+    )
 
 
 def as_panels(points: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from numba.extending import overload
 
 from . import simd
+from .jit import step
 from .simd import multiply_add, splat
 
 _INLINED = {"forceinline": True}
@@ -16,7 +17,7 @@ _LN2_LOW = -2.1219444005469058e-4
 
 
 def exp(x: Any) -> Any:
-    """e**x for x <= 0. Results so small that their squares could be subnormal become 0."""
+    """e**x, short of overflow. Results so small that their squares could be subnormal become 0."""
     raise NotImplementedError("Only for kernels.")
 
 
@@ -76,3 +77,10 @@ def _log(x: Any) -> Any:
         return multiply_add(n, splat(real(math.log(2))), series * z)
 
     return implementation
+
+
+@step
+def power(x: Any, p: float) -> Any:
+    """x**p for a float64 vector and a positive p. Lanes that are tiny or NaN become 0."""
+    tiny = splat(1e-300)
+    return simd.select(x > tiny, exp(log(simd.maximum(x, tiny)) * splat(p)), splat(0.0))

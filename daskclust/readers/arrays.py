@@ -14,7 +14,7 @@ from ..data.locations import is_url, public_name
 from ..data.source import DaskSource, FileSource, Source
 from ..data.stored_array import dimensions_of
 from ..data.zarr_source import GridSource, ZarrSource, open_node
-from ..errors import InputError
+from ..errors import InputError, shown
 from .dataset import Dataset, Grid, Reading, feature_names, find_column, listing
 
 _FEATURE_DIMENSIONS = {"band", "bands", "channel", "channels", "feature", "features", "wavelength"}
@@ -41,7 +41,11 @@ def _feature_axis(
     axes = f"the dimensions {listing(dimensions)}" if dimensions else f"{ndim} axes"
     raise InputError(
         f"{name} has {axes}. Set feature_axis to the one that holds the features"
-        + (f", not {wanted!r}." if wanted is not None else ", or name the variables in `columns`.")
+        + (
+            f", not {shown(wanted)}."
+            if wanted is not None
+            else ", or name the variables in `columns`."
+        )
     )
 
 

@@ -1,12 +1,13 @@
 """An opened input, and the options that opened it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..data.source import Source
-from ..errors import InputError
+from ..errors import InputError, shown
+from ..parameters import require_choice, require_kind
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,25 @@ class Reading:
 
     def __post_init__(self) -> None:
         for key in ("array", "encoding", "delimiter", "decimal"):
-            if not isinstance(value := getattr(self, key), str | None):
-                raise InputError(f"`{key}` must be text, not {value!r}.")
+            require_kind(f"`{key}`", getattr(self, key), str | None, "text")
+        require_kind("`feature_axis`", self.feature_axis, int | str | None, "a number or a name")
+        require_kind("`storage_options`", self.storage_options, Mapping | None, "a dict")
+        require_kind("`header`", self.header, bool | None, "True, False or None")
+        require_choice("`missing_chunks`", self.missing_chunks, ("error", "fill"))
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and not re.fullmatch("[\t -~]", self.delimiter):
             raise InputError(
-                f"`delimiter` must be one ASCII character or 'tab', not {self.delimiter!r}."
+                f"`delimiter` must be one ASCII character or 'tab', not {shown(self.delimiter)}."
             )
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
+            raise InputError(f"`decimal` must be '.' or ',', not {shown(self.decimal)}.")
         names = self.columns
-        if names is not None and (
-            isinstance(names, str) or not len(names) or not all(isinstance(n, str) for n in names)
-        ):
-            raise InputError(f"`columns` must be a list of one or more names, not {names!r}.")
+        listed = (
+            isinstance(names, Collection) and not isinstance(names, str | Mapping) and len(names)
+        )
+        if names is not None and not (listed and all(isinstance(name, str) for name in names)):
+            raise InputError(f"`columns` must be a list of one or more names, not {shown(names)}.")
 
 
 class Grid(NamedTuple):

@@ -93,14 +93,12 @@ def open_data(
         array,
         columns,
         feature_axis,
-        None,
-        None,
-        missing_chunks,
-        storage_options,
-        encoding,
-        delimiter,
-        decimal,
-        header,
+        missing_chunks=missing_chunks,
+        storage_options=storage_options,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        header=header,
     )
     return open_dataset(path, reading).rows.to_dask()
 
@@ -124,8 +122,9 @@ def as_rows(X: Any, hints: Reading | None = None) -> Source:
         return open_dataset(X, Reading(), hints).rows
     source = as_source(X, "X")
     _require_matrix(source)
-    if is_frame(X) and all(isinstance(name, str) for name in X.columns):
-        source.names = list(X.columns)
+    names = list(getattr(X, "columns", ()))  # Polars has them too.
+    if names and all(isinstance(name, str) for name in names):
+        source.names = names
     return source
 
 
@@ -134,7 +133,7 @@ def as_weights(sample_weight: Any, n_rows: int) -> Source | None:
     if sample_weight is None:
         return None
     if isinstance(sample_weight, int | float | np.number):
-        return ArraySource(np.broadcast_to(sample_weight, n_rows))
+        sample_weight = np.broadcast_to(_as_array(sample_weight, "sample_weight"), n_rows)
     source = as_source(sample_weight, "sample_weight")
     _require_real(source, "sample_weight")
     if source.shape != (n_rows,):
@@ -145,22 +144,27 @@ def as_weights(sample_weight: Any, n_rows: int) -> Source | None:
     return source
 
 
+def _numbered(labels: Any, name: str) -> Any:
+    try:
+        labels = np.asarray(labels)
+    except ValueError:
+        raise InputError(f"{name} must be flat, with one label for each row.") from None
+    if labels.dtype.kind in "iub" or labels.ndim != 1:
+        return labels
+    if labels.dtype.kind != "f":
+        return np.unique(labels.astype(str), return_inverse=True)[1]
+    if not ((labels == labels.round()) & (np.abs(labels) < 2.0**63)).all():
+        raise InputError(
+            f"{name} holds NaN, infinity or fractions. Give whole numbers, with -1 for noise."
+        )
+    return labels.astype(np.int64)
+
+
 def as_labels(labels: Any, n_rows: int | None, name: str) -> Source:
     """One integer for each row. Labels in memory may be of any kind, and are then numbered."""
-    lazy = isinstance(labels, str | os.PathLike | zarr.Array | Source) or dask.is_dask_collection(
-        labels
-    )
-    if not lazy and (labels := np.asarray(labels)).dtype.kind not in "iub" and labels.ndim == 1:
-        if labels.dtype.kind == "f" and not (labels == labels.round()).all():
-            raise InputError(
-                f"{name} holds NaN or fractions. Give whole numbers, with -1 for noise."
-            )
-        numeric = labels.dtype.kind == "f"
-        labels = (
-            labels.astype(np.int64)
-            if numeric
-            else np.unique(labels.astype(str), return_inverse=True)[1]
-        )
+    stored = isinstance(labels, str | os.PathLike | zarr.Array | Source)
+    if not (stored or dask.is_dask_collection(labels)):
+        labels = _numbered(labels, name)
     source = as_source(labels, name)
     if len(source.shape) != 1 or source.shape[0] == 0 or source.dtype.kind not in "iub":
         raise InputError(
@@ -224,7 +228,7 @@ def _as_array(value: Any, name: str) -> Any:
     try:
         array = value if isinstance(value, np.memmap) else np.asarray(value)
         return array.astype(np.float64) if array.dtype == object else array
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputTypeError(
             f"{name} must hold only numbers, in rows of equal length: {error}"
         ) from error
