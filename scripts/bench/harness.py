@@ -52,14 +52,19 @@ class Timing(NamedTuple):
     quality: Any
 
 
-def _time(side: Side, case: Any, judge: Callable[[Any, Any], Any] | None) -> Timing:
-    call = side(case, False)
+def time_call(call: Callable[[], Any]) -> tuple[float, Any]:
+    """A call's seconds and its answer. A quick call is repeated, and gives its median."""
     times = []
     while not times or (times[-1] < _QUICK_SECONDS and len(times) < _QUICK_REPEATS):
         started = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - started)
-    return Timing(statistics.median(times), judge(case, answer) if judge else None)
+    return statistics.median(times), answer
+
+
+def _time(side: Side, case: Any, judge: Callable[[Any, Any], Any] | None) -> Timing:
+    median, answer = time_call(side(case, False))
+    return Timing(median, judge(case, answer) if judge else None)
 
 
 def _warm_up(side: Side, case: Any) -> None:
