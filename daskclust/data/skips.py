@@ -1,16 +1,13 @@
 """Rows that are left out of a fit, and put back in its results."""
 
-import uuid
 import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 
 from ..numeric.jit import Array
+from .lazy import chunks_of, from_calls, unique
 
 SKIPPED = -2
 
@@ -74,7 +71,7 @@ class Skips(NamedTuple):
             return np.concatenate(
                 [function(part, mask) for part, mask in zip(parts, self.masks, strict=True)]
             )
-        rest, name = values.shape[1:], f"skip-{uuid.uuid4().hex}"
+        rest = values.shape[1:]
         # Dask's rechunking mislays empty chunks, so those are made here.
         filled = tuple(filter(None, sizes))
         if (
@@ -83,16 +80,9 @@ class Skips(NamedTuple):
             or values.numblocks[1:] > (1,)
         ):
             values = values.rechunk((filled or (0,), *rest), method="tasks")
-        numbers, zeros = iter(range(len(filled))), (0,) * len(rest)
-        graph = {}
-        for i, (size, mask) in enumerate(zip(sizes, self.masks, strict=True)):
-            part = (
-                TaskRef((values.name, next(numbers), *zeros))
-                if size
-                else np.empty((0, *rest), values.dtype)
-            )
-            graph[name, i, *zeros] = Task((name, i, *zeros), function, part, mask)
-        layers = HighLevelGraph.from_collections(name, graph, [values])
-        return da.Array(
-            layers, name, (new_sizes, *((length,) for length in rest)), meta=values._meta
+        chunks, nothing = iter(chunks_of(values)), np.empty((0, *rest), values.dtype)
+        calls = (
+            (function, next(chunks) if size else nothing, mask)
+            for size, mask in zip(sizes, self.masks, strict=True)
         )
+        return from_calls(unique("skip"), calls, new_sizes, nothing, [values])

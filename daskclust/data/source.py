@@ -12,10 +12,11 @@ import dask.array as da
 import fsspec
 import numpy as np
 from dask.core import flatten
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import TaskRef
 
 from ..errors import InputError
 from ..numeric.jit import Array
+from .lazy import from_calls
 from .locations import public_name
 from .retries import retried
 from .skips import Skips
@@ -85,15 +86,12 @@ class ReadSource(Source):
     def to_dask(self, edges: Sequence[int] | None = None) -> da.Array:
         rows = min(LAZY_CHUNK_BYTES // max(self.row_bytes, 1), max(self.shape[0] // 8, 2**12))
         edges = edges or self.edges(rows)
-        # Equal names let several results share one read.
-        name, rest = f"read-{self._token}-{hash(tuple(edges))}", (0,) * (len(self.shape) - 1)
         ranges = list(pairwise(edges)) or [(0, 0)]
-        graph = {
-            (name, i, *rest): Task((name, i, *rest), self.read, *span)
-            for i, span in enumerate(ranges)
-        }
-        return da.Array(
-            graph, name, self._chunks(edges), meta=np.empty((0,) * len(self.shape), self.dtype)
+        return from_calls(
+            f"read-{self._token}-{hash(tuple(edges))}",  # Equal names let results share one read.
+            ((self.read, *span) for span in ranges),
+            [stop - start for start, stop in ranges],
+            np.empty((0, *self.shape[1:]), self.dtype),
         )
 
 
@@ -198,5 +196,10 @@ class DaskSource(Source):
         return dict(graph), [TaskRef(key) for key in keys]
 
     def to_dask(self, edges: Sequence[int] | None = None) -> da.Array:
-        whole_rows = dict.fromkeys(range(1, self.array.ndim), -1)
-        return self.array.rechunk(self._chunks(edges) if edges else whole_rows, method="tasks")
+        whole_rows = self.array.chunks[0], *((length,) for length in self.shape[1:])
+        chunks = self._chunks(edges) if edges else whole_rows
+        return (
+            self.array
+            if chunks == self.array.chunks
+            else self.array.rechunk(chunks, method="tasks")
+        )

@@ -15,6 +15,7 @@ import zarr
 
 from ..errors import InputError
 from ..numeric.jit import Array
+from .lazy import unique
 from .locations import absolute, is_url, public_name
 from .skips import SKIPPED
 
@@ -106,7 +107,7 @@ def plan_write(
         target=target,
         chunks=(1,) * values.ndim,
         meta=np.empty((0,) * values.ndim, bool),
-        name=f"write-zarr-{uuid.uuid4().hex}",
+        name=unique("write-zarr"),
     )
 
 

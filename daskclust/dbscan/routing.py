@@ -1,15 +1,14 @@
 """From input order to spatial blocks, and answers back into input order."""
 
 import operator
-import uuid
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import Task
 
+from ..data.lazy import from_calls, unique
 from ..data.scratch import MemoryScratch, Piece, Scratch
 from ..data.source import Source
 from ..engine import checkpoint, progress
@@ -204,8 +203,5 @@ def _column(scratch: Scratch, pieces: list[Piece], dtype: Any, lazy: bool) -> An
         scratch.remove(name for name, _, _ in pieces)
         return da.from_array(values, chunks=(sizes,), name=False) if lazy else values
     # The tasks hold the scratch space, so it lives as long as any array made from this one.
-    name = f"dbscan-{uuid.uuid4().hex}"
-    graph = {
-        (name, i): Task((name, i), scratch.read, [piece], dtype) for i, piece in enumerate(pieces)
-    }
-    return da.Array(graph, name, (sizes,), meta=np.empty(0, dtype))
+    calls = ((scratch.read, [piece], dtype) for piece in pieces)
+    return from_calls(unique("dbscan"), calls, sizes, np.empty(0, dtype))

@@ -1,13 +1,14 @@
 """Results with one entry a row: NumPy arrays for input in memory, lazy Dask arrays otherwise."""
 
-import uuid
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
+from ..data.lazy import chunks_of, from_calls, unique
 from ..data.source import LAZY_CHUNK_BYTES, ReadSource, Source
 from ..numeric.jit import Array
 from ..numeric.spaces import Space
@@ -58,10 +59,8 @@ def _into(block: Block, fill: Fill, out: Array) -> None:
     fill(block.rows, out[block.start :][: len(block.rows)])
 
 
-def _on_chunk(
-    chunk: Array, space: Space, result: _Result, reader: Any, block_info: Any = None
-) -> Any:
-    return result.of(embed(space, chunk, block_info[0]["array-location"][0][0], reader))
+def _on_chunk(chunk: Array, start: int, space: Space, reader: Any, result: _Result) -> Array:
+    return result.of(embed(space, chunk, start, reader))
 
 
 def map_rows(
@@ -99,13 +98,10 @@ def _lazily(source: Source, space: Space, result: _Result) -> da.Array:
     if columns:
         rows = no_taller_than(rows, max(1, _RESULT_CHUNK_BYTES // (8 * columns[0])))
     reader = source if isinstance(source, ReadSource) else None
-    return rows.map_blocks(
-        partial(_on_chunk, space=space, result=result, reader=reader),
-        chunks=(rows.chunks[0], *columns),
-        drop_axis=() if columns else 1,
-        meta=result.empty(0),
-        name=f"daskclust-{uuid.uuid4().hex}",
-    )
+    # One object for all chunks, so that a cluster is sent the model once.
+    compute, sizes = partial(_on_chunk, space=space, reader=reader, result=result), rows.chunks[0]
+    calls = zip(repeat(compute), chunks_of(rows), accumulate(sizes, initial=0))
+    return from_calls(unique("daskclust"), calls, sizes, result.empty(0), [rows])
 
 
 def run_writes(work: list[da.Array], source: Source | None = None) -> None:

@@ -3,7 +3,6 @@
 import functools
 import sys
 import threading
-import uuid
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from dask.core import flatten
 from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
+from ..data.lazy import unique
 from ..data.source import Graph
 from . import progress
 from .budget import Budget
@@ -167,7 +167,7 @@ def run_each(
     task_bytes: int,
 ) -> list[T]:
     """Call a function on each tuple of arguments, as independent tasks within the budget."""
-    slots, name = scheduler.budget.slots(task_bytes, scheduler.threads), f"step-{uuid.uuid4().hex}"
+    slots, name = scheduler.budget.slots(task_bytes, scheduler.threads), unique("step")
     call = limited(scheduler, slots, function)
     graph = {(name, i): Task((name, i), call, *each) for i, each in enumerate(arguments)}
     return scheduler.run(graph, list(graph), slots, list(graph)) if graph else []

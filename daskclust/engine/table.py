@@ -13,6 +13,7 @@ from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from dask.utils import format_bytes
 
+from ..data.lazy import unique
 from ..data.source import ArraySource, Graph, Source
 from ..numeric.sampling import Sample
 from ..numeric.spaces import Embedded, Space
@@ -203,7 +204,7 @@ class Table:
         n_held = self._count_held(bounds) if self._hold else 0
         self._shards: list[Any] = [Task(None, Shard, *part) for part in parts]
         if n_held:
-            name = f"hold-{uuid.uuid4().hex}"
+            name = unique("hold")
             tasks = {(name, i): Task((name, i), _hold, *parts[i]) for i in range(n_held)}
             needed = cull(graph | tasks, list(tasks))[0] if graph else tasks
             self._shards[:n_held] = scheduler.hold(needed, list(tasks), self._slots)

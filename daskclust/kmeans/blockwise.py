@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..numeric.jit import Array, frozen, kernel
-from ..numeric.nearest import DOWN, UP, Bounds, move_centres, new_bounds, new_screen, prune, relabel
+from ..numeric.nearest import relabel
+from ..numeric.screen import DOWN, UP, Bounds, move_centres, new_bounds, new_screen
 from ..numeric.simd import prefetch
 from ..numeric.sums import add_row, add_rows, zero_sums
 from ..numeric.tiles import fetch_row
+from ..numeric.wide import prune
 
 
 @kernel

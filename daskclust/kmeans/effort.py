@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..engine.table import Table
-from ..numeric.nearest import is_wide
+from ..numeric.screen import is_wide
 
 _FEWEST_ROWS = 2**12
 _SEARCH_PASSES = 16  # About what the search costs before its cycles, in passes over its rows.

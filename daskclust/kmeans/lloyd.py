@@ -10,8 +10,9 @@ from ..engine import checkpoint, progress
 from ..engine.shard import Block, Shard
 from ..engine.table import Table
 from ..numeric.jit import Array, frozen
-from ..numeric.nearest import is_wide, nearest_bounds, nearest_labels
+from ..numeric.nearest import nearest_bounds, nearest_labels
 from ..numeric.sampling import Sample
+from ..numeric.screen import is_wide
 from ..numeric.simd import LANES
 from ..numeric.spaces import result_dtype
 from ..numeric.sums import add_rows, group_counts, group_means, merge_sums, zero_sums

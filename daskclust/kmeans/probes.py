@@ -8,8 +8,9 @@ import numpy as np
 
 from ..numeric.distances import own_squared_distances
 from ..numeric.jit import Array
-from ..numeric.nearest import Bounds, nearest_squares
+from ..numeric.nearest import nearest_squares
 from ..numeric.sampling import Sample, join, largest, merge_duplicates, uniforms
+from ..numeric.screen import Bounds
 from ..numeric.sums import merge_sums, sum_by_group
 
 

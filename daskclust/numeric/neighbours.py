@@ -6,8 +6,8 @@ import numpy as np
 
 from .jit import Array, frozen, kernel, step
 from .linking import link
-from .nearest import choose_frame
 from .norms import Norm
+from .screen import choose_frame
 from .simd import count_bits, lowest_bit
 from .tree import Tree, build_tree
 from .walk import (

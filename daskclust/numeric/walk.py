@@ -12,8 +12,8 @@ import numpy as np
 from . import simd
 from .distances import squared_distance
 from .jit import Array, step
-from .nearest import dot_product_error
 from .norms import POWERS, SQUARES, SUM, Norm, add_term, add_terms
+from .screen import dot_product_error
 from .simd import failing, lanes_of, load, lowest_bit, maximum, splat
 from .tiles import TILE_HEIGHT, aligned_zeros, dot_products, round_up
 from .tree import DEEPEST, FAR, LEAF, Frame, Tree

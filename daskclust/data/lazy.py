@@ -1,0 +1,40 @@
+"""Dask arrays of whole rows, made from one call for each chunk."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from ..numeric.jit import Array
+
+
+def unique(prefix: str) -> str:
+    """A name for tasks that no others have."""
+    return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def chunks_of(rows: da.Array) -> list[TaskRef]:
+    """References to the chunks of an array whose chunks are whole rows."""
+    return [TaskRef((rows.name, i, *[0] * (rows.ndim - 1))) for i in range(rows.numblocks[0])]
+
+
+def from_calls(
+    name: str,
+    calls: Iterable[tuple[Any, ...]],
+    sizes: Sequence[int],
+    like: Array,
+    inputs: Sequence[da.Array] = (),
+) -> da.Array:
+    """Each call is a function and its arguments, which may refer to chunks of the `inputs`.
+
+    It gives a chunk of one of the `sizes`, with the dtype and the further axes of `like`.
+    """
+    keys = [(name, i, *[0] * (like.ndim - 1)) for i in range(len(sizes))]
+    tasks = {key: Task(key, *call) for key, call in zip(keys, calls, strict=True)}
+    chunks = tuple(sizes), *((length,) for length in like.shape[1:])
+    graph = HighLevelGraph.from_collections(name, tasks, inputs)
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * like.ndim, like.dtype))
