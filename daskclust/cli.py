@@ -1,10 +1,13 @@
 """The `daskclust` command. Heavy imports wait inside the commands, so that help is instant."""
 
+import gc
 import json
 import os
 import signal
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,17 @@ import click
 
 from . import __version__
 from .errors import InputError
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules live for good, so collecting garbage among them is a fifth of a small job wasted."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _InputFault(click.ClickException):
@@ -92,8 +106,9 @@ _overwrite = click.option(
 @_overwrite
 def run(job_file: Path, settings: tuple[str, ...], overwrite: bool) -> None:
     """Run the job in JOB_FILE, or resume it."""
-    from .jobs.jobfile import read_job
-    from .jobs.run import run_job
+    with _importing():
+        from .jobs.jobfile import read_job
+        from .jobs.run import run_job
 
     job = read_job(job_file, settings)
     _tell(*run_job(job, overwrite), job.output.path)
@@ -104,8 +119,9 @@ def run(job_file: Path, settings: tuple[str, ...], overwrite: bool) -> None:
 @_settings
 def check(job_file: Path, settings: tuple[str, ...]) -> None:
     """Validate a job, its input and its cluster, and print the plan."""
-    from .jobs.check import check_job
-    from .jobs.jobfile import read_job
+    with _importing():
+        from .jobs.check import check_job
+        from .jobs.jobfile import read_job
 
     click.echo("\n".join(check_job(read_job(job_file, settings))))
 
@@ -120,8 +136,9 @@ def predict(
     model: str, source: str, output: str, settings: tuple[str, ...], overwrite: bool
 ) -> None:
     """Label INPUT with a saved MODEL and its preprocessing, into the folder OUTPUT."""
-    from .jobs.jobfile import read_prediction
-    from .jobs.run import run_prediction
+    with _importing():
+        from .jobs.jobfile import read_prediction
+        from .jobs.run import run_prediction
 
     task = read_prediction(source, output, settings)
     _tell(*run_prediction(model, task, overwrite), task.output.path)
@@ -130,7 +147,8 @@ def predict(
 @main.command()
 def schema() -> None:
     """Print the JSON Schema of job files, for editors."""
-    from .jobs.schema import Job
+    with _importing():
+        from .jobs.schema import Job
 
     click.echo(json.dumps(Job.model_json_schema(), indent=2))
 
@@ -143,8 +161,9 @@ def schema() -> None:
 @click.option("--seed", type=click.IntRange(0), default=0)
 def generate(path: str, rows: int, features: int, clusters: int, seed: int) -> None:
     """Write Gaussian clusters and their true labels as a Zarr group at PATH."""
-    from .data.locations import public_name
-    from .jobs import synthetic
+    with _importing():
+        from .data.locations import public_name
+        from .jobs import synthetic
 
     synthetic.generate(path, rows, features, clusters, seed)
     click.echo(f"Wrote {rows:,} rows of {features:,} features to {public_name(path)}: X, labels")

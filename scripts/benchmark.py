@@ -9,11 +9,23 @@ import tempfile
 from pathlib import Path
 
 import click
-from bench import dbscan, faults, hierarchy, kmeans, kmeans_stores, mixture, scale, sweep, tables
+from bench import (
+    dbscan,
+    faults,
+    hierarchy,
+    kmeans,
+    kmeans_stores,
+    mixture,
+    scale,
+    startup,
+    sweep,
+    tables,
+)
 from bench.harness import Run, Suite
 
 SUITES: dict[str, Suite] = {
     **sweep.SUITES,
+    **startup.SUITES,
     **kmeans.SUITES,
     **kmeans_stores.SUITES,
     **mixture.SUITES,

@@ -1,6 +1,7 @@
 """`HierarchicalClustering`, with scikit-learn's interface."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import dask.array as da
@@ -8,7 +9,6 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.skips import SKIPPED
 from ..data.source import Source
 from ..engine.metric_spaces import (
     DISTANCES,
@@ -50,11 +50,13 @@ def _as_sample(block: Block) -> Sample:
     return Sample(block.rows, block.weights)
 
 
-def _relabel(labels: Any, mapping: Array) -> Any:
-    mapping = np.append(mapping, np.array([SKIPPED, -1], np.int32))  # -2 stays -2.
-    if isinstance(labels, da.Array):
-        return labels.map_blocks(mapping.take, meta=mapping[:0])
-    return mapping.take(labels)
+def _relabel(leaves: Any, clusters: Array) -> Any:
+    look_up = partial(tree.clusters_of, clusters=clusters)
+    return (
+        leaves.map_blocks(look_up, meta=clusters[:0])
+        if isinstance(leaves, da.Array)
+        else look_up(leaves)
+    )
 
 
 def _check_stopping_rule(n_clusters: Any, distance_threshold: Any) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.cluster.hierarchy import maxdists
 
-from ..numeric.jit import Array
+from ..numeric.jit import Array, frozen, kernel
 from ..numeric.linkage import CENTROID, LINKAGES, WARD, agglomerate, as_matrix, flatten
 from ..numeric.sampling import in_lexical_order
 from ..numeric.spaces import Space
@@ -40,3 +40,16 @@ def cut_leaves(matrix: Array, leaves: Array, merged: Array) -> Array:
     clusters = flatten(matrix, merged, len(leaves))
     first = np.unique(clusters[in_lexical_order(leaves)], return_index=True)[1]
     return np.argsort(np.argsort(first)).astype(np.int32)[clusters]
+
+
+@kernel
+def _look_up(leaves: Array, clusters: Array, out: Array) -> None:
+    for i, leaf in enumerate(leaves):
+        out[i] = clusters[np.uint32(leaf)] if leaf >= 0 else leaf
+
+
+def clusters_of(leaves: Array, clusters: Array) -> Array:
+    """From each row's leaf to its cluster. A skipped row keeps its label."""
+    out = np.empty(len(leaves), np.int32)
+    _look_up(frozen(leaves), frozen(clusters), out)
+    return out
