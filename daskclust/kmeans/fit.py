@@ -17,10 +17,12 @@ from ..numeric.sampling import Sample, draw_seed, join, subsample
 from ..numeric.spaces import Space
 from ..numeric.sums import group_weights, merge_sums
 from .effort import plan_effort, sample_rows
-from .lloyd import SHIFT, Descent, Pass, assign, lloyd, next_centres, squared_shift
+from .lloyd import SHIFT, Descent, Pass, assign, lloyd, next_centres, settle, squared_shift
 from .merging import cheapest_merge
 from .probes import Errors, Labels, NearBoundary, Unexplained
 from .search import Search
+
+_MOMENTUM, _CROWDED_BOUNDARY = 0.5, 0.1
 
 
 class Settings(NamedTuple):
@@ -41,6 +43,13 @@ class Fitted(NamedTuple):
     errors: Array
     sums: Array
     labels: Array | None
+
+
+class _Round(NamedTuple):
+    """The state between two reads of input that exceeds memory."""
+
+    fitted: Fitted  # Its centres are those for the next read.
+    reached: Array  # The centres before their step ahead.
 
 
 class _Run:
@@ -120,26 +129,36 @@ class _Run:
         near = NearBoundary(min(0.25, room / (table.n_rows * table.row_bytes)))
         unexplained = Unexplained.by(centres, seen, draw_seed(self.rng))
 
-        def read_once(state: Fitted) -> Fitted:
-            centres, shifts, _ = state.descent
+        def read_once(state: _Round) -> _Round:
+            centres, shifts, _ = state.fitted.descent
             visit = assign(table, centres, Errors() if shifts else unexplained, near, afresh=True)
             moved = next_centres(table, centres, visit.sums)
             shifts = [*shifts, squared_shift(moved, centres)]
             progress.iteration(len(shifts), SHIFT, shifts[-1])
             if len(shifts) > 1 and self._is_settled(centres, moved, visit):
-                return Fitted(Descent(centres, shifts, True), visit.answers[0], visit.sums, None)
-            found = self._reconsider(seen, unexplained, visit) if len(shifts) == 1 else centres
+                descent = Descent(centres, shifts, True)
+                return _Round(Fitted(descent, visit.answers[0], visit.sums, None), centres)
+            found = ahead = (
+                self._reconsider(seen, unexplained, visit) if len(shifts) == 1 else centres
+            )
             if found is centres:  # Otherwise this pass's sums belong to other clusters.
-                found = self._iterate_near_boundaries(centres, moved, visit)
+                found, held_back = self._iterate_near_boundaries(centres, moved, visit)
+                # Rows that were not kept would have pulled further the same way: Nesterov's step.
+                ahead = (
+                    settle(table, found + _MOMENTUM * (found - state.reached), found)
+                    if held_back
+                    else found
+                )
             progress.expect(min(2, max_iter - len(shifts) + 1))
-            return state._replace(descent=Descent(found, shifts, False))
+            return _Round(state.fitted._replace(descent=Descent(ahead, shifts, False)), found)
 
-        def finished(state: Fitted) -> bool:
-            return state.descent.converged or len(state.descent.shifts) >= max_iter
+        def finished(state: _Round) -> bool:
+            descent = state.fitted.descent
+            return descent.converged or len(descent.shifts) >= max_iter
 
         with progress.stage("iterating", 2):
             start = Fitted(Descent(centres, [], False), np.empty(0), np.empty(0), None)
-            fitted = checkpoint.loop("rounds", start, read_once, finished)
+            fitted = checkpoint.loop("rounds", _Round(start, centres), read_once, finished).fitted
             centres, _, converged = fitted.descent
             scored = converged and np.array_equal(self._published(centres), centres)
             return fitted if scored else self._score(fitted.descent)
@@ -150,12 +169,21 @@ class _Run:
         negligible = gain <= self.settings.tol * visit.answers[0].sum()
         return bool(negligible or squared_shift(moved, centres) <= self.tolerance)
 
-    def _iterate_near_boundaries(self, centres: Array, moved: Array, visit: Pass) -> Array:
-        """Go on from `moved`, with all but the pass's boundary rows kept in their clusters."""
+    def _iterate_near_boundaries(
+        self, centres: Array, moved: Array, visit: Pass
+    ) -> tuple[Array, bool]:
+        """Go on from `moved`, with all but the pass's boundary rows kept in their clusters.
+
+        Also say whether so many rows changed cluster that others would have followed.
+        """
         boundary = self.table.of_sample(join(*visit.answers.pop()))
         with progress.stage("iterating near the boundaries"):
-            settled = merge_sums(visit.sums, -assign(boundary, centres).sums)
-            return lloyd(boundary, moved, 50, self.tolerance / 16, settled).centres
+            sums, (before,) = assign(boundary, centres, Labels())
+            found = lloyd(
+                boundary, moved, 50, self.tolerance / 16, merge_sums(visit.sums, -sums)
+            ).centres
+            (after,) = assign(boundary, found, Labels()).answers
+        return found, bool(np.mean(before != after) > _CROWDED_BOUNDARY)
 
     def _published(self, centres: Array) -> Array:
         space = self.table.space
