@@ -34,7 +34,7 @@ HOMES = {
 DIFFERENCES = {
     "sparse input": r".*sparse input is not supported|.*-sparse_(matrix|array)\]",
     "precomputed and callable metrics": r".*metric must be one of",
-    "private names": r".*has no attribute '_|.*does_not_estimate_gaussian_parameters",
+    "private names": r".*has no attribute '_|.*(does_not_estimate_gaussian_param|blas_limited)",
     "verbose output": r"test_kmeans_verbose",
     "algorithm has no effect": r"test_warning_elkan_1_cluster",
     "the default start has converged": r"test_score_max_iter",

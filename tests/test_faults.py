@@ -141,7 +141,10 @@ def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, store, undisturbe
         "--set=model.n_init=999",
     ]
     process = psutil.Popen(
-        [sys.executable, "-m", "daskclust", "run", job, *arguments], stderr=subprocess.PIPE
+        [sys.executable, "-m", "daskclust", "run", job, *arguments],
+        stderr=subprocess.PIPE,
+        # A shell has its background jobs ignore Ctrl-C, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not list(tmp_path.glob("out/.daskclust/checkpoint-*/*.npz")):
         assert process.poll() is None

@@ -104,8 +104,7 @@ class FolderScratch(Scratch):
                     os.rmdir(self._folder)
                 raise PassingError(
                     f"This needs about {format_bytes(needed)} of scratch space, but {self.name} "
-                    "has "
-                    f"{format_bytes(free)} free. Free some, or point {SETTING} elsewhere."
+                    f"has {format_bytes(free)} free. Free some, or point {SETTING} elsewhere."
                 )
         if not self.lasting:
             weakref.finalize(self, _remove_folder, self._files, self._folder, os.getpid())
@@ -132,10 +131,8 @@ class FolderScratch(Scratch):
             raise self._unusable(error) from error
 
     def _fill(self, pieces: Sequence[Piece], targets: Sequence[Array], size: int) -> None:
-        paths, starts = (
-            [f"{self._folder}/{name}" for name, _, _ in pieces],
-            [p[1] * size for p in pieces],
-        )
+        paths = [f"{self._folder}/{name}" for name, _, _ in pieces]
+        starts = [p[1] * size for p in pieces]
         try:
             retried(
                 lambda: (_read_local if self._local else self._read_remote)(paths, starts, targets)

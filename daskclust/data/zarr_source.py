@@ -81,10 +81,8 @@ class GridSource(ReadSource):
         self.chunk_rows = max(1, self._thickness * self._line)
 
     def edges(self, block_rows: int) -> list[int]:
-        run, size = (
-            self.grid[self._along] * self._line,
-            max(1, block_rows // self.chunk_rows) * self.chunk_rows,
-        )
+        run = self.grid[self._along] * self._line
+        size = max(1, block_rows // self.chunk_rows) * self.chunk_rows
         starts = (
             first + at for first in range(0, self.shape[0], run) for at in range(0, run, size)
         )
@@ -102,10 +100,8 @@ class GridSource(ReadSource):
 
     def read(self, start: int, stop: int) -> Array:
         first_line, last_line = start // self._line, -(-stop // self._line)
-        out, line = (
-            np.empty(((last_line - first_line) * self._line, self.shape[1]), self.dtype),
-            first_line,
-        )
+        out = np.empty(((last_line - first_line) * self._line, self.shape[1]), self.dtype)
+        line = first_line
         while line < last_line:
             first = tuple(map(int, np.unravel_index(line, self.grid[: self._along + 1])))
             count = min(last_line - line, self.grid[self._along] - first[-1])

@@ -119,10 +119,8 @@ def join_halo(
 ) -> Joined:
     """Link the shell's components to the halo's, and move border rows to nearer core rows."""
     searcher, components = Searcher(reach.norm, shell["row"]), state["component"].copy()
-    cores, others = (
-        np.flatnonzero(state["core"]),
-        np.flatnonzero(~(state["core"] | state["lonely"])),
-    )
+    cores = np.flatnonzero(state["core"])
+    others = np.flatnonzero(~(state["core"] | state["lonely"]))
     core_tree, other_tree = (
         searcher.index(shell["row"][which]) if len(which) else None for which in (cores, others)
     )

@@ -1,11 +1,12 @@
 """The order of steps in a DBSCAN fit. Each step is one task for each block."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.batches import in_batches
 from ..data.scratch import Piece, Scratch
 from ..engine import progress
 from ..engine.exchange import remember_in
@@ -58,18 +59,6 @@ class Found(NamedTuple):
     sole: tuple[int, Array] | None  # If the shell's core rows are one component: it, and a row.
 
 
-def _in_batches(parts: Iterable[Any], rows: int, size: Callable[[Any], int]) -> Iterator[list[Any]]:
-    """Group parts into lists of about a number of rows, since each batch costs a tree."""
-    batch: list[Any] = []
-    for part in parts:
-        if batch and sum(map(size, batch)) + size(part) > rows:
-            yield batch
-            batch = []
-        batch += [part] * bool(size(part))
-    if batch:
-        yield batch
-
-
 def _publish_shell(context: Context, block: int, pieces: list[Piece], bounds: Array) -> Shell:
     records = context.scratch.read(pieces, context.dtype)
     places = shell_of(records["row"], bounds, context.reach.radius)
@@ -86,7 +75,7 @@ def _cluster(context: Context, own: Shell, pieces: list[Piece], others: list[She
 
     records = context.scratch.read(pieces, context.dtype)
     places = context.read("shell-places", own.block, own.size, np.intp)
-    halo = map(_joined, _in_batches(map(near, others), context.batch_rows, len))
+    halo = map(_joined, in_batches(map(near, others), context.batch_rows))  # Each costs a tree.
     local = cluster_block(records, places, halo, context.reach, context.density)
     for kind, values in zip(("state", "shell-state", "local"), local, strict=True):
         context.write(kind, own.block, values)
@@ -127,7 +116,7 @@ def _join(
     if own.size:
         movable = not (state["core"] | state["lonely"]).all()
         parts = (near(other, to_link) for other, to_link in others if to_link or movable)
-        batches = _in_batches(parts, context.batch_rows, lambda part: len(part.ids))
+        batches = in_batches(parts, context.batch_rows, lambda part: len(part.ids))
         halo = (CoreBatch(*map(np.concatenate, zip(*batch, strict=True))) for batch in batches)
         shell = context.read("shell", own.block, own.size, context.dtype)
         components, firsts, found = join_halo(own.block, shell, state, firsts, halo, context.reach)

@@ -1,5 +1,6 @@
 """Progress of long work: a bar on a terminal, plain lines elsewhere, nothing for quick work."""
 
+import functools
 import math
 import sys
 import time
@@ -10,6 +11,8 @@ from contextvars import ContextVar
 import dask.config
 from tqdm import tqdm
 
+from ..numeric.jit import compiling
+
 QUIET_SECONDS = 2.0
 LINE_SECONDS = 10.0
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, about {remaining} left"
@@ -19,20 +22,34 @@ _current: ContextVar["Stage | None"] = ContextVar("stage", default=None)
 _interval: ContextVar[int] = ContextVar("iterations between notes", default=0)
 
 
+def _working_time() -> float:
+    """A clock that stops while kernels compile, which would spoil every estimate."""
+    return time.monotonic() - compiling.seconds
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    note("Compiling for this CPU. Later runs will start sooner.")
+
+
 class Stage:
     """A stretch of work, measured in passes. `passes` may be revised as it goes."""
 
     def __init__(self, name: str, passes: float) -> None:
         self.name, self.passes, self.done = name, passes, 0.0
-        self._started = time.monotonic()
+        self._started, self._compiled_before = _working_time(), compiling.seconds
         self._next_report = self._started + QUIET_SECONDS
         self._bar: tqdm | None = None
 
     def advance(self, passes: float) -> None:
         """Count work done, and report if it is time."""
         self.done += passes
-        now = time.monotonic()
-        if now < self._next_report or not dask.config.get("daskclust.progress", True):
+        now = _working_time()
+        if not dask.config.get("daskclust.progress", True):
+            return
+        if compiling.seconds - self._compiled_before > QUIET_SECONDS:
+            _explain_the_wait()
+        if now < self._next_report:
             return
         total = max(self.passes, self.done)
         if not sys.stderr.isatty():

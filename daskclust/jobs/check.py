@@ -39,10 +39,8 @@ def _plan(job: Job, rows: Any, weights: Any, converted: bool = False) -> Iterato
         f"{format_bytes(table.task_bytes)} for each task"
     )
     yield f"the rows are {'routed once' if scratch else reads}"
-    yield (
-        "scratch space: "
-        f"{'at least ' * bool(scratch)}{format_bytes(scratch + copy) if scratch + copy else 'none'}"
-    )
+    needed = format_bytes(scratch + copy) if scratch + copy else "none"
+    yield f"scratch space: {'at least ' if scratch else ''}{needed}"
 
 
 def _nothing(block: Any) -> None:

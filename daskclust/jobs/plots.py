@@ -84,18 +84,14 @@ def sizes(profile: Profile, ax: Any) -> None:
 
 def sample_view(profile: Profile, view: ModelView, ax: Any) -> None:
     """The sample on a map, in its own two columns, or along its two principal axes."""
-    rows, own_units = (
-        profile.sample.astype(np.float64),
-        view.prepare is None and not view.space.transforms,
-    )
+    rows = profile.sample.astype(np.float64)
+    own_units = view.prepare is None and not view.space.transforms
     names = ["first principal axis", "second principal axis"]
     if isinstance(view.space, Globe):
         rows, names = view.space.to_input(rows)[:, ::-1], profile.names[::-1]
     elif rows.shape[1] == 1:
-        rows, names = (
-            np.c_[rows, profile.sample_labels],
-            [profile.names[0] if own_units else names[0], "cluster"],
-        )
+        rows = np.c_[rows, profile.sample_labels]
+        names = [profile.names[0] if own_units else names[0], "cluster"]
     elif rows.shape[1] == 2 and own_units:
         names = profile.names
     else:

@@ -96,10 +96,8 @@ def _cluster_table(
     between = weights @ gaps**2
     total = np.maximum(between + scatter.sum(axis=0), 1e-300)
     columns = np.sort(np.argsort(-between / total, kind="stable")[:_SHOWN_COLUMNS])
-    scores, spreads = (
-        gaps / np.sqrt(total / weights.sum()),
-        np.sqrt(scatter / np.maximum(weights, 1e-300)[:, None]),
-    )
+    scores = gaps / np.sqrt(total / weights.sum())
+    spreads = np.sqrt(scatter / np.maximum(weights, 1e-300)[:, None])
     names = _row_names(dataset, profile.nearest[profile.nearest >= 0])
     lines = [
         {

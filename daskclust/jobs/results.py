@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from ..data.batches import in_batches
 from ..data.source import ReadSource, Source
 from ..data.stores import mark, plan_write
 from ..data.zarr_source import GridSource, ZarrSource
@@ -65,17 +66,6 @@ def stored_labels(location: str) -> ReadSource:
     return GridSource([zarr.open_array(location, path="labels", mode="r")], None, "error")
 
 
-def _in_groups(tables: Iterator[Any], rows: int) -> Iterator[list[Any]]:
-    group: list[Any] = []
-    for table in tables:
-        group.append(table)
-        if sum(map(len, group)) >= rows:
-            yield group
-            group = []
-    if group:
-        yield group
-
-
 def _as_arrow(values: Array) -> Any:
     import pyarrow as pa
 
@@ -91,32 +81,23 @@ def write_label_table(
     import pyarrow as pa
     import pyarrow.parquet
 
-    sources = {
-        "label" if name == "labels" else name: ZarrSource(
-            zarr.open_array(location, path=name, mode="r")
-        )
-        for name in names
-    }
-    writer, start = None, 0
+    arrays = {name: zarr.open_array(location, path=name, mode="r") for name in names}
+    sources = {"label" if name == "labels" else name: ZarrSource(a) for name, a in arrays.items()}
+    row_bytes = 32 + sum(source.row_bytes for source in sources.values())
+    writer, schema, start = None, None, 0
     try:
-        for group in _in_groups(
-            identities, _GROUP_BYTES // (32 + sum(s.row_bytes for s in sources.values()))
-        ):
-            stop = start + sum(map(len, group))
-            columns = {
-                name: pa.chunked_array(
-                    [chunk for table in group for chunk in table[name].cast(field.type).chunks]
+        for group in in_batches(identities, _GROUP_BYTES // row_bytes):
+            stop, schema = start + sum(map(len, group)), schema or group[0].schema
+            ids = {
+                field.name: pa.chunked_array(
+                    [part for table in group for part in table[field.name].cast(field.type).chunks]
                 )
-                for name, field in zip(
-                    group[0].column_names,
-                    writer.schema if writer else group[0].schema,
-                    strict=False,
-                )
+                for field in schema
             }
-            table = pa.table(
-                columns
-                | {name: _as_arrow(source.read(start, stop)) for name, source in sources.items()}
-            )
+            results = {
+                name: _as_arrow(source.read(start, stop)) for name, source in sources.items()
+            }
+            table = pa.table(ids | results)
             writer = writer or pyarrow.parquet.ParquetWriter(
                 path, table.schema, use_dictionary=["label", "source_file"]
             )

@@ -267,10 +267,8 @@ def run_prediction(model_path: str, task: Prediction, overwrite: bool = False) -
         model_path = str(Path(model_path, MODEL))
     model = load(model_path)
     if not hasattr(model, "preprocessor_"):
-        model.preprocessor_, model.reading_ = (
-            Preprocessor().fit(np.zeros((1, model.n_features_in_))),
-            {},
-        )
+        model.preprocessor_ = Preprocessor().fit(np.zeros((1, model.n_features_in_)))
+        model.reading_ = {}
     model.preprocessor_.missing = task.preprocess.missing or model.preprocessor_.missing
     offered = [
         extra for extra in ALGORITHMS[name_of(model)].extras if extra != "core"

@@ -1,8 +1,6 @@
 """Choosing the number of clusters. All values share one sample, so the reads do not multiply."""
 
-import operator
 import warnings
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 from ..data.source import Source
 from ..engine import checkpoint, progress
 from ..engine.schedulers import in_this_process
-from ..engine.shard import Block
 from ..engine.survey import survey
 from ..engine.table import Table
 from ..errors import InputError
 from ..hierarchical.estimator import HierarchicalClustering
 from ..metrics import silhouette_score
-from ..mixture.estimator import GaussianMixture
+from ..mixture.estimator import GaussianMixture, log_likelihoods
 from ..numeric.jit import Array
 from ..numeric.sampling import Sample, by_weight
 from ..parameters import require_rows
@@ -37,18 +34,12 @@ class Sweep(NamedTuple):
     estimated: bool
 
 
-def _log_likelihoods(block: Block, evaluators: list[Any]) -> Array:
-    totals = [np.einsum("i,i", evaluate(block.rows), block.weights) for evaluate in evaluators]
-    return np.array([*totals, block.weights.sum()])
-
-
 def _bics(models: list[Any], sample: Sample, table: Table) -> list[float | None]:
     """Each mixture is fitted to the sample, and one more pass scores them all on all rows."""
     with in_this_process():
         for model in models:
             model.fit(sample.rows, sample_weight=sample.weights)
-    evaluators = [model.evaluator(table.source, "log_densities") for model in models]
-    *totals, weight = table.reduce(partial(_log_likelihoods, evaluators=evaluators), operator.add)
+    totals, weight = log_likelihoods(models, table.source, table.weights)
     return [
         float(model.n_parameters * np.log(weight) - 2 * total)
         for model, total in zip(models, totals, strict=True)
@@ -96,15 +87,9 @@ def sweep(models: list[Any], parameter: str, rows: Source, weights: Source | Non
             count = min(
                 found.n_weighted, max(_SILHOUETTE_ROWS, 20 * values[-1]), _MOST_SILHOUETTE_ROWS
             )
-            measure, sign, estimated = (
-                "silhouette",
-                1,
-                count < found.n_weighted or weights is not None,
-            )
-            scores = _silhouettes(
-                models, found.sample, found.sample.rows[by_weight(found.sample.weights, count)]
-            )
-    best = max(
-        range(len(values)), key=lambda i: -np.inf if (score := scores[i]) is None else sign * score
-    )
+            measure, sign = "silhouette", 1
+            estimated = count < found.n_weighted or weights is not None
+            scored = found.sample.rows[by_weight(found.sample.weights, count)]
+            scores = _silhouettes(models, found.sample, scored)
+    best = int(np.argmax([-np.inf if score is None else sign * score for score in scores]))
     return Sweep(parameter, values, measure, scores, values[best], estimated)

@@ -86,10 +86,8 @@ class Tracker:
                 self._bounds[start] = bounds
             return bounds
         if len(self._queue) < len(rows):  # Kept, since fresh memory costs page faults.
-            self._queue, self._before = (
-                np.empty(len(rows), np.uint32),
-                np.empty(len(rows), np.int32),
-            )
+            self._queue = np.empty(len(rows), np.uint32)
+            self._before = np.empty(len(rows), np.int32)
         queue, before = self._queue, self._before
         queue = left = queue[: _find_unsettled(bounds, self._drifts, self._losses, queue, before)]
         if self._per_centre:

@@ -110,10 +110,8 @@ def cluster_distances(
         distance = Distance.named(metric, p, metric_params, data.source, data.labels)
         means = embed(distance.space, data.means, 0)
         return distance.between(means, Points(means))
-    compared, fold = (
-        within_limit(data, sample_size, random_state, balanced=True),
-        _LINKAGE_FOLDS[linkage],
-    )
+    compared = within_limit(data, sample_size, random_state, balanced=True)
+    fold = _LINKAGE_FOLDS[linkage]
     distance = Distance.named(metric, p, metric_params, data.source, data.labels)
     result = np.full((data.k, data.k), NEUTRAL[fold])
     for clusters, first, values in over_pairs(

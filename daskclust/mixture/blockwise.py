@@ -120,10 +120,8 @@ def _load_all(strip: Strip, c: int, batch: _Batch, start: int, count: int) -> No
     tile, lanes = batch.tile, lanes_of(batch.tile)
     d, width = strip.rows.shape[1], tile.shape[1]
     for at in range(0, count, lanes):
-        staged, root = (
-            strip.rows[(start + at) // lanes],
-            simd.sqrt(load(strip.shares[c], start + at)),
-        )
+        staged = strip.rows[(start + at) // lanes]
+        root = simd.sqrt(load(strip.shares[c], start + at))
         for f in range(d):
             store(tile, f * width + at, (load(staged, f * lanes) - splat(batch.about[c, f])) * root)
         store(tile, d * width + at, root)

@@ -41,8 +41,24 @@ from .fit import Given, Settings, fit_mixture
 INITS = ("kmeans", "k-means++", "random", "random_from_data")
 
 
-def _sum_log_densities(block: Block, function: Any) -> Array:
-    return np.array([np.einsum("i,i", function(block.rows), block.weights), block.weights.sum()])
+def _sum_log_densities(block: Block, evaluators: list[Any]) -> Array:
+    totals = [np.einsum("i,i", evaluate(block.rows), block.weights) for evaluate in evaluators]
+    return np.array([*totals, block.weights.sum()])
+
+
+def log_likelihoods(
+    models: list["GaussianMixture"], source: Source, weights: Source | None
+) -> tuple[list[float], float]:
+    """In one pass, each model's log-likelihood of some rows, and the rows' weight."""
+    work = sum(_work(model._family) for model in models)
+    table = Table(source, weights, work=work, hold=False, light=True)
+    evaluators = [model._evaluator(source, "log_densities") for model in models]
+    with progress.stage("scoring"):
+        *totals, weight = table.reduce(
+            partial(_sum_log_densities, evaluators=evaluators), operator.add
+        ).tolist()
+    require_weight(weight)
+    return totals, weight
 
 
 def _work(family: Family) -> int:
@@ -299,7 +315,7 @@ class GaussianMixture(DensityMixin, Estimator):
         family = self._family
         return family.n_parameters + family.k * family.d + family.k - 1
 
-    def evaluator(self, source: Source, wanted: str) -> Any:
+    def _evaluator(self, source: Source, wanted: str) -> Any:
         """A function that gives one field of an `Evaluation` for a block of a source."""
         family, mixture = self._family, self._mixture
         with one_blas_thread():
@@ -309,15 +325,12 @@ class GaussianMixture(DensityMixin, Estimator):
         return partial(evaluate_rows, family=family, mixture=mixture, model=model, wanted=wanted)
 
     def _per_row(self, source: Source, wanted: str, dtype: Any, width: int | None = None) -> Any:
-        function = returning(self.evaluator(source, wanted))
+        function = returning(self._evaluator(source, wanted))
         return map_rows(source, Space(), function, dtype, width, _work(self._family))
 
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         source = self._new_rows(X)
-        weights = self._new_weights(source, sample_weight)
-        table = Table(source, weights, work=_work(self._family), hold=False, light=True)
-        total = partial(_sum_log_densities, function=self.evaluator(source, "log_densities"))
-        with progress.stage("scoring"):
-            likelihood, weight = table.reduce(total, operator.add)
-        require_weight(weight)
-        return float(likelihood), float(weight)
+        (likelihood,), weight = log_likelihoods(
+            [self], source, self._new_weights(source, sample_weight)
+        )
+        return likelihood, weight

@@ -152,10 +152,8 @@ class Full(Family):
         return np.asarray(half + half.swapaxes(-1, -2))
 
     def factorise(self, covariances: Array, means: Array, reg: float) -> Array:
-        factors, on_diagonal = (
-            np.empty((len(self._stack(covariances)), self.d, self.d)),
-            np.eye(self.d, dtype=bool),
-        )
+        factors = np.empty((len(self._stack(covariances)), self.d, self.d))
+        on_diagonal = np.eye(self.d, dtype=bool)
         for c, covariance in enumerate(self._stack(covariances)):
             variances = np.maximum(covariance.diagonal(), 0)
             if reg == 0 and (variances <= (16 * _EPSILON * means[c]) ** 2).any():

@@ -5,12 +5,14 @@ notices edits to those alone. Numba cannot type `:=` in a loop, so kernels go wi
 """
 
 import hashlib
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
+from numba.core import event
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -39,6 +41,24 @@ def step(function: Compiled) -> Compiled:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
         function
     )
+
+
+class _Stopwatch(event.Listener):
+    """Adds up the time spent compiling, which one thread does at a time."""
+
+    seconds, _depth, _started = 0.0, 0, 0.0
+
+    def on_start(self, _: Any) -> None:
+        self._started = self._started if self._depth else time.monotonic()
+        self._depth += 1
+
+    def on_end(self, _: Any) -> None:
+        self._depth -= 1
+        self.seconds += 0 if self._depth else time.monotonic() - self._started
+
+
+compiling = _Stopwatch()
+event.register("numba:compile", compiling)
 
 
 def frozen(array: Array) -> Array:

@@ -201,10 +201,8 @@ def _search(
                 while found:
                     u = lowest_bit(found)
                     found &= found - 1
-                    reduced, row = (
-                        reduced_distance(walk, queries, leaf, t, tree, other, u),
-                        tree.members[other, u],
-                    )
+                    reduced = reduced_distance(walk, queries, leaf, t, tree, other, u)
+                    row = tree.members[other, u]
                     _enter(best, members[t], reduced, ids[row], values[row])
                     if not found:
                         set_limit(walk, queries, leaf, t, _limit_of(best, members[t]))

@@ -55,6 +55,18 @@ def _tables_in(files: Any, folder: str) -> list[str]:
     return [path for path in visible if format_of(path) != "zarr"] or [folder]
 
 
+def _expand(files: Any, path: str) -> list[str]:
+    if files.exists(path):
+        entries = [path.rstrip("/")]
+    else:
+        entries = files.glob(path) if glob.has_magic(path) else []
+    return [
+        file
+        for entry in entries
+        for file in (_tables_in(files, entry) if files.isdir(entry) else [entry])
+    ]
+
+
 def find_files(path: str | os.PathLike[str], storage_options: dict[str, Any] | None) -> list[str]:
     """The stores or files that a path means, in order."""
     location, name = absolute(path), public_name(path)
@@ -62,18 +74,7 @@ def find_files(path: str | os.PathLike[str], storage_options: dict[str, Any] | N
     if location.startswith(("http://", "https://")):  # Which cannot be listed.
         return [location]
     try:
-        found = (
-            [inner.rstrip("/")]
-            if files.exists(inner)
-            else files.glob(inner)
-            if glob.has_magic(inner)
-            else []
-        )
-        found = [
-            file
-            for entry in found
-            for file in (_tables_in(files, entry) if files.isdir(entry) else [entry])
-        ]
+        found = _expand(files, inner)
     except Exception as error:  # Each file system has errors of its own.
         raise InputError(
             f"Cannot list {name} ({type(error).__name__}: {without_secrets(str(error))}). Check "
@@ -123,10 +124,8 @@ def open_files(locations: list[str], reading: Reading) -> Dataset:
                 f"{public_name(locations[0])}. Give files with the same columns."
             )
     rows = DaskSource(da.concatenate([dataset.rows.to_dask() for dataset in datasets]))
-    rows.names, weights = (
-        first.rows.names,
-        [dataset.weights.to_dask() for dataset in datasets if dataset.weights],
-    )
+    rows.names = first.rows.names
+    weights = [dataset.weights.to_dask() for dataset in datasets if dataset.weights]
     return Dataset(
         rows, DaskSource(da.concatenate(weights)) if weights else None, notes=first.notes
     )

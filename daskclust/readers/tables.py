@@ -19,8 +19,10 @@ from ..engine.exchange import open_scratch, remember_in
 from ..engine.schedulers import current_scheduler, run_each
 from ..errors import InputError, PassingError
 from ..numeric.jit import Array
+from .csv_file import CsvFile
 from .dataset import Dataset, Reading, feature_names, find_column, listing, plain
-from .table_files import CsvFile, ParquetFile, TableFile
+from .parquet_file import ParquetFile
+from .table_file import TableFile
 
 FILE_COLUMN = "source_file"
 _TASK_BYTES, _PART_BYTES, _SMALL_BYTES = 2**27, 2**25, 2**21

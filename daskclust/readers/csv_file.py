@@ -1,12 +1,10 @@
-"""CSV and Parquet files, as streams of Arrow batches whose numbers are converted strictly."""
+"""A CSV file, whose numbers are converted strictly."""
 
 import codecs
-import copy
 import csv
 import io
 import itertools
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,68 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 from fsspec.utils import read_block
 
-from ..data.locations import is_url, public_name, without_secrets
+from ..data.locations import without_secrets
 from ..errors import InputError
 from ..numeric.jit import Array
 from .csv_layout import HEAD_BYTES, MISSING, find_layout
 from .dataset import Reading
+from .table_file import BATCH_BYTES, TableFile
 
-_BATCH_BYTES = 2**22
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-
-
-class TableFile(ABC):
-    """One file of a table."""
-
-    names: list[str]
-    numeric: list[bool | None]  # None if the first rows do not tell.
-    all_seen = True  # Whether `numeric` is from all rows.
-    notes: list[str]
-    part: range | None = None  # The bytes or row groups to read, if not all.
-    n_blank = 0  # Rows of empty cells that `batches` passed over.
-
-    def __init__(self, location: str, reading: Reading) -> None:
-        self.location, self.name = location, public_name(location)
-        self._options = (reading.storage_options or {}) if is_url(location) else {}
-
-    def split(self, size: int, part_bytes: int) -> "list[TableFile]":
-        """Parts for separate tasks. If any of them fails, only the whole file can say why."""
-        parts = []
-        for part in self._ranges(size, part_bytes):
-            parts.append(copy.copy(self))
-            parts[-1].part = part
-        return parts or [self]
-
-    @abstractmethod
-    def _ranges(self, size: int, part_bytes: int) -> list[range]:
-        """The values of `part` that cover the file, or none if it cannot be split."""
-
-    @abstractmethod
-    def batches(self, columns: list[int]) -> Iterator[list[Any]]:
-        """Consecutive rows of some columns, as Arrow arrays."""
-
-    @abstractmethod
-    def numbers(self, cells: Any, column: int, first_row: int, width: int) -> Array:
-        """Cells as numbers, (rows, width), with NaN for missing values."""
-
-    @abstractmethod
-    def place_of(self, row: int) -> str:
-        """Where a row of this file is, as its user would look for it."""
-
-    def ids(self, cells: Any) -> Any:
-        """Cells as they were written."""
-        return cells
-
-    def widths(self, columns: list[int]) -> list[int | None]:
-        """The length of each column's lists, or None for plain numbers."""
-        return [None] * len(columns)
-
-    def is_single(self, columns: list[int]) -> bool:
-        """Whether float32 holds these columns exactly."""
-        return False
 
 
 class CsvFile(TableFile):
@@ -136,7 +82,7 @@ class CsvFile(TableFile):
         with self._open() as stream:
             options = pyarrow.csv.ReadOptions(
                 use_threads=False,
-                block_size=_BATCH_BYTES,
+                block_size=BATCH_BYTES,
                 skip_rows=0 if self.part and self.part.start else layout.skipped_lines,
                 column_names=keys,
                 encoding="utf8" if utf8 else layout.encoding,
@@ -212,9 +158,8 @@ class CsvFile(TableFile):
         text = cells[low].as_py().decode(errors="replace")
         raise InputError(
             f"{self.place_of(first_row + low)}, column {self.names[column]!r}: {text[:60]!r} is "
-            "not a "
-            f"number with the decimal mark {self._layout.decimal!r}. Correct it, set `decimal`, "
-            "or leave the column out with `columns`."
+            f"not a number with the decimal mark {self._layout.decimal!r}. Correct it, set "
+            "`decimal`, or leave the column out with `columns`."
         )
 
     def _convert(self, cells: Any) -> Array:
@@ -251,111 +196,3 @@ def _without_blank_rows(batch: Any) -> Any:
         if not blank.true_count:
             return batch
     return batch.filter(pc.invert(blank))
-
-
-def _is_list(kind: Any) -> bool:
-    return bool(
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    )
-
-
-def _element(kind: Any) -> Any:
-    kind = getattr(kind, "storage_type", kind)
-    return kind.value_type if _is_list(kind) else kind
-
-
-def _is_real(kind: Any) -> bool:
-    return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    )
-
-
-class ParquetFile(TableFile):
-    """Read a page at a time, since one row group can exceed memory."""
-
-    def __init__(self, location: str, reading: Reading) -> None:
-        super().__init__(location, reading)
-        with self._open() as file:
-            schema, self._n_groups = file.schema_arrow, file.num_row_groups
-        self._types, self.names, self.notes = schema.types, schema.names, []
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        self.numeric = [
-            _is_real(_element(field.type)) and field.name not in index for field in schema
-        ]
-
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        try:
-            with fsspec.open(self.location, **self._options) as stream:
-                yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"{self.name} is not a whole Parquet file ({without_secrets(str(error))}). "
-                "If it is truncated, copy or write it again."
-            ) from error
-
-    def _ranges(self, size: int, part_bytes: int) -> list[range]:
-        step = max(1, self._n_groups * part_bytes // size)
-        return [
-            range(first, min(first + step, self._n_groups))
-            for first in range(0, self._n_groups, step)
-        ]
-
-    def batches(self, columns: list[int], size: int | None = None) -> Iterator[list[Any]]:
-        names = [self.names[column] for column in columns]
-        size = size or max(
-            1, _BATCH_BYTES // (8 * sum(width or 1 for width in self.widths(columns)))
-        )
-        with self._open() as file:
-            for batch in file.iter_batches(
-                size,
-                self.part and list(self.part),
-                columns=list(dict.fromkeys(names)),
-                use_threads=False,
-            ):
-                yield [getattr(batch[name], "storage", batch[name]) for name in names]
-
-    def widths(self, columns: list[int]) -> list[int | None]:
-        def first_length(column: int) -> int:
-            lengths = (
-                pc.list_value_length(cells).drop_null() for (cells,) in self.batches([column], 64)
-            )
-            return next((int(found[0].as_py()) for found in lengths if len(found)), 0)
-
-        return [
-            None if _element(self._types[c]) == self._types[c] else first_length(c) for c in columns
-        ]
-
-    def is_single(self, columns: list[int]) -> bool:
-        return all(
-            _element(self._types[column]) in (pa.float16(), pa.float32()) for column in columns
-        )
-
-    def place_of(self, row: int) -> str:
-        return f"{self.name}, row {row}"
-
-    def numbers(self, cells: Any, column: int, first_row: int, width: int) -> Array:
-        name, kind = self.names[column], _element(cells.type)
-        if not (_is_real(kind) or kind in (pa.bool_(), pa.null())):
-            raise InputError(
-                f"{self.name}: column {name!r} holds {cells.type}, not numbers. Convert it, or "
-                "leave it out of `columns`."
-            )
-        values = cells.flatten() if _is_list(cells.type) else cells
-        flat = np.asarray(values if kind == pa.float32() else values.cast(pa.float64(), safe=False))
-        if not _is_list(cells.type):
-            return flat[:, None]
-        present = np.flatnonzero(cells.is_valid())
-        lengths = np.asarray(pc.list_value_length(cells).drop_null())
-        if (unequal := lengths != width).any():
-            raise InputError(
-                f"{self.place_of(first_row + int(present[unequal.argmax()]))}, column {name!r}: a "
-                "list of "
-                f"{lengths[unequal.argmax()]} values, where others have {width}. Give every row "
-                "the same length."
-            )
-        if len(present) == len(cells):
-            return flat.reshape(len(cells), width)
-        out = np.full((len(cells), width), np.nan, flat.dtype)
-        out[present] = flat.reshape(len(present), width)
-        return out

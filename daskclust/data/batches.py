@@ -1,0 +1,20 @@
+"""Grouping small parts."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+
+def in_batches(
+    parts: Iterable[Any], rows: int, size: Callable[[Any], int] = len
+) -> Iterator[list[Any]]:
+    """Lists of the parts that are not empty, each with at most `rows` unless one part has more."""
+    batch: list[Any] = []
+    total = 0
+    for part in filter(size, parts):
+        if batch and total + size(part) > rows:
+            yield batch
+            batch, total = [], 0
+        batch.append(part)
+        total += size(part)
+    if batch:
+        yield batch
