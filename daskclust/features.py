@@ -1,5 +1,6 @@
 """Remembering the columns that something was fitted on, and holding new input to them."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,10 @@ class FittedToColumns(BaseEstimator):
     def _same_columns(self, X: Any, by_name: bool = False) -> Source:
         """The rows of new input. A dataframe's columns may be picked `by_name`, as a file's are."""
         check_is_fitted(self)
-        names, hints = list(getattr(self, "feature_names_in_", ())), self.reading_hints()
-        if by_name and is_frame(X) and hints.columns:
-            X = select_columns(X, hints.columns)
-        source = as_rows(X, hints)
+        names = list(getattr(self, "feature_names_in_", ()))
+        if by_name and is_frame(X) and names:
+            X = select_columns(X, columns_of(names))
+        source = as_rows(X, self.reading_hints() if isinstance(X, str | os.PathLike) else None)
         try:
             if is_frame(X) and not (by_name or source.lazy) and (source.names or []) != names:
                 validate_data(self, X, reset=False, skip_check_array=True)  # For its messages.

@@ -20,7 +20,7 @@ from .numeric.distances import Points
 from .numeric.jit import Array
 from .numeric.moments import Moments, merge_moments, moments_of
 from .numeric.norms import bounding_box
-from .numeric.spaces import Embedded, Space, result_dtype, standardised
+from .numeric.spaces import LARGEST_VALUE, Embedded, Space, result_dtype, standardised
 from .parameters import require_choice, require_count
 from .readers.inputs import as_rows, as_source, as_weights
 
@@ -55,6 +55,10 @@ def _examine(block: Block, wanted: _Wanted, reader: ReadSource | None) -> _Findi
         weights = checked_weights(weights, block.start)
     if masks and not kept.all():
         rows, weights, numbers = rows[kept], weights[kept], block.start + np.flatnonzero(kept)
+    if wanted == _Wanted(box=True) and block.labels is None and rows.strides[0] == rows.itemsize:
+        # Whole columns, as in a dataframe, are bounded faster than they are turned into rows.
+        corners = np.array([rows.min(axis=0), rows.max(axis=0)])
+        rows = corners if (np.abs(corners.astype(float)) <= LARGEST_VALUE).all() else rows
     rows = embed(Space(), rows, numbers, reader)
     boxed = rows[: None if wanted.box else 0]
     if block.labels is not None and wanted.box:

@@ -1,4 +1,4 @@
-"""Time daskclust beside its peers, and write the tables of docs/benchmarks.md.
+"""Time daskclust beside its peers, and write the tables in docs/.
 
 python scripts/benchmark.py --list
 python scripts/benchmark.py kmeans-default --data FOLDER --write
@@ -35,17 +35,18 @@ SUITES: dict[str, Suite] = {
     **scale.SUITES,
     **faults.SUITES,
 }
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def _write(name: str, table: str) -> None:
     start, end = f"<!-- {name} -->", f"<!-- end {name} -->"
-    page, found = re.subn(
-        f"{start}.*{end}", lambda _: f"{start}\n{table}\n{end}", PAGE.read_text(), flags=re.S
+    page = next((page for page in DOCS.glob("*.md") if start in page.read_text()), None)
+    if page is None:
+        raise click.ClickException(f"No page in {DOCS} has a place marked {start}.")
+    text = page.read_text()
+    page.write_text(
+        re.sub(f"{start}.*{end}", lambda _: f"{start}\n{table}\n{end}", text, flags=re.S)
     )
-    if not found:
-        raise click.ClickException(f"{PAGE} has no place marked {start}.")
-    PAGE.write_text(page)
 
 
 @click.command(help=__doc__)
@@ -54,7 +55,7 @@ def _write(name: str, table: str) -> None:
 @click.option("--only", default="", help="Run the cases whose names match this expression.")
 @click.option("--seed", default=0, help="Seeds the synthetic data and the fits.")
 @click.option("--repeats", default=3)
-@click.option("--write", is_flag=True, help="Put the tables in docs/benchmarks.md.")
+@click.option("--write", is_flag=True, help="Put the tables in docs/.")
 @click.option("--list", "listing", is_flag=True, help="List the suites.")
 def main(
     suites: tuple[str, ...],

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data.source import ReadSource
 from ..errors import InputError
+from ..numeric.constants import ones
 from ..numeric.jit import Array, frozen
 from ..numeric.spaces import LARGEST_VALUE, BadRowError, Space
 
@@ -108,7 +109,7 @@ class Shard:
         labels = None if self._labels is None else self._cut(self._labels, start, stop)
         if self._weights is None:
             if len(self._ones) < stop - start:
-                self._ones = frozen(np.ones(stop - start))
+                self._ones = ones(stop - start)
             return Block(start, rows, self._ones[: stop - start], labels)
         weights = checked_weights(self._cut(self._weights, start, stop), start)
         return Block(start, rows, frozen(weights), labels)

@@ -90,7 +90,7 @@ class Table:
         self.space.check_names(source.names)
         self.dtype = self.space.dtype(source.dtype)
         self.row_bytes = self.n_features * self.dtype.itemsize + _ROW_OVERHEAD
-        self._work, self._summary_bytes, self._hold = work, summary_bytes, hold
+        self._work, self._summary_bytes = work, summary_bytes
         self.spare_bytes = 0  # Cache left over once every shard is held.
 
         self._edges = source.edges(max(1, self._block_bytes(light) // self.row_bytes))
@@ -98,7 +98,7 @@ class Table:
         self.task_bytes = self._measure_task(whole_shards)
         self._slots = self.budget.slots(self.task_bytes, self.scheduler.threads)
         self.n_blocks, self.n_shards = len(self._edges) - 1, len(self._cuts) - 1
-        self._lay_out()
+        self._lay_out(hold)
 
     def of_sample(self, sample: Sample) -> "Table":
         """A table of rows gathered from this one. They stay in this process."""
@@ -145,9 +145,8 @@ class Table:
         # A count that is no power of two shares out evenly only in smaller pieces.
         wanted = threads if threads & (threads - 1) == 0 else 4 * threads
         if self.source.in_memory:
-            # Passes over held rows can skip most of them, so those need more to be worth it.
             work = self._work + self.n_features * (32 if self._rows_are_views else 64)
-            wanted = min(wanted, self.n_rows * work // _WORTH_A_THREAD + (not self._hold))
+            wanted = min(wanted, self.n_rows * work // _WORTH_A_THREAD)
         largest = min(_LARGEST_SHARD, self.budget.limit // 16)
         if not self.source.streams:
             largest //= 4
@@ -185,7 +184,7 @@ class Table:
         )
         return task_bytes
 
-    def _lay_out(self) -> None:
+    def _lay_out(self, hold: bool) -> None:
         """Describe each shard as a task's argument, and load those that can be held."""
         scheduler, cuts = self.scheduler, self._cuts
         bounds = [self._edges[cut] for cut in cuts]
@@ -201,7 +200,7 @@ class Table:
             (*arguments, self._edges[a : b + 1], self.space)
             for *arguments, (a, b) in zip(*columns, pairwise(cuts), strict=True)
         ]
-        n_held = self._count_held(bounds) if self._hold else 0
+        n_held = self._count_held(bounds) if hold else 0
         self._shards: list[Any] = [Task(None, Shard, *part) for part in parts]
         if n_held:
             name = unique("hold")

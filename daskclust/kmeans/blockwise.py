@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..numeric.constants import row_numbers
 from ..numeric.jit import Array, frozen, kernel
 from ..numeric.nearest import relabel
 from ..numeric.screen import DOWN, UP, Bounds, move_centres, new_bounds, new_screen
@@ -80,7 +81,7 @@ class Tracker:
         bounds = self._bounds.get(start)
         if bounds is None:
             bounds = new_bounds(len(rows), self._travel, self._per_centre)
-            relabel(rows, np.arange(len(rows), dtype=np.uint32), self.screen, bounds)
+            relabel(rows, row_numbers(len(rows)), self.screen, bounds)
             add_rows(self.sums, bounds.labels, rows, weights)
             if self._remember:
                 self._bounds[start] = bounds

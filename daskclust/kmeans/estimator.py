@@ -186,7 +186,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         source = self._new_rows(X)
         weights = self._new_weights(source, sample_weight)
         centres = self._centres
-        table = Table(source, weights, self._space, work=centres.size, hold=False, light=True)
+        work = centres.size + 32 * centres.shape[1]  # The nearest centre is measured again.
+        table = Table(source, weights, self._space, work=work, hold=False, light=True)
         with progress.stage("scoring"):
             return -self._inertia(errors_of(table, centres))
 

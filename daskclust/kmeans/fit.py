@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.source import Source
 from ..engine import checkpoint, progress
-from ..engine.rowwise import map_rows, returning
+from ..engine.rowwise import map_rows
 from ..engine.survey import Survey, survey
 from ..engine.table import Table
 from ..numeric.jit import Array
@@ -206,9 +206,13 @@ def kmeans_table(source: Source, weights: Source | None, space: Space, k: int, h
         return Table(source, weights, space, work=k * d, summary_bytes=summary_bytes, hold=hold)
 
 
+def _label(rows: Array, out: Array, centres: Array) -> None:
+    nearest_labels(rows, centres, out)
+
+
 def label_by_nearest(source: Source, space: Space, centres: Array) -> Any:
     """The number of each row's nearest centre."""
-    label = returning(partial(nearest_labels, centres=centres))
+    label = partial(_label, centres=centres)
     return map_rows(source, space, label, np.int32, work=centres.size)
 
 

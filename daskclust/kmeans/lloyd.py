@@ -9,13 +9,14 @@ import numpy as np
 from ..engine import checkpoint, progress
 from ..engine.shard import Block, Shard
 from ..engine.table import Table
+from ..numeric.distances import own_squared_distances
 from ..numeric.jit import Array, frozen
-from ..numeric.nearest import nearest_bounds, nearest_labels
+from ..numeric.nearest import nearest_labels
 from ..numeric.sampling import Sample
 from ..numeric.screen import is_wide
 from ..numeric.simd import LANES
 from ..numeric.spaces import result_dtype
-from ..numeric.sums import add_rows, group_counts, group_means, merge_sums, zero_sums
+from ..numeric.sums import add_rows, group_counts, group_means, merge_sums, sum_by_group, zero_sums
 from ..numeric.tiles import round_up
 from .blockwise import Tracker
 from .probes import Assigned, Errors, Farthest, Probe
@@ -98,10 +99,9 @@ def assign(table: Table, centres: Array, *probes: Probe, afresh: bool = False) -
 
 
 def _block_errors(block: Block, centres: Array) -> Array:
-    bounds = nearest_bounds(block.rows, centres)
-    return Errors().measure(
-        Assigned(block.start, Sample(block.rows, block.weights), bounds, centres)
-    )
+    labels = nearest_labels(block.rows, centres)
+    squares = own_squared_distances(block.rows, labels, centres)
+    return sum_by_group(squares, block.weights, labels, len(centres))
 
 
 def errors_of(table: Table, centres: Array) -> Array:

@@ -11,8 +11,9 @@ from ..engine import progress
 from ..engine.shard import Block, embed
 from ..engine.table import Table
 from ..errors import InputError
+from ..numeric.constants import ones
 from ..numeric.distances import own_squared_distances
-from ..numeric.jit import Array, frozen
+from ..numeric.jit import Array
 from ..numeric.moments import Moments, group_moments, merge_moments
 from ..numeric.sampling import uniforms
 from ..numeric.spaces import Embedded, Space
@@ -47,7 +48,7 @@ def _on_members(block: Block, names: Array, space: Space, function: Callable[[Me
 
 def _sums(members: Members, k: int) -> Array:
     sums = zero_sums(k, members.rows.shape[1])
-    add_rows(sums, members.clusters, members.rows, frozen(np.ones(len(members.rows))))
+    add_rows(sums, members.clusters, members.rows, ones(len(members.rows)))
     return sums
 
 
@@ -59,7 +60,7 @@ def _spreads(members: Members, means: Array) -> Array:
 
 
 def _moments(members: Members, k: int) -> Moments:
-    return group_moments(members.rows, np.ones(len(members.rows)), members.clusters, k, full=True)
+    return group_moments(members.rows, ones(len(members.rows)), members.clusters, k, full=True)
 
 
 def _draw(members: Members, chances: Array, seed: int) -> list[tuple[Array, ...]]:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .constants import row_numbers
 from .jit import Array, frozen, kernel, step
 from .simd import DOUBLE_LANES, load, load_clipped, multiply_add, splat, store
 from .tiles import STRIP, TILE_HEIGHT, aligned_zeros, round_up
@@ -85,7 +86,7 @@ def _measure(
 ) -> Moments:
     """The moments of groups that are ranges of an order, and whose weights are `totals`."""
     k, d = len(ends), rows.shape[1]
-    grouped, width = (frozen(rows), frozen(weights), order, ends), round_up(d, DOUBLE_LANES)
+    grouped, width = (frozen(rows), frozen(weights), frozen(order), ends), round_up(d, DOUBLE_LANES)
     sums = np.zeros((3, k, width))
     # Sums about one of the rows do not cancel, whatever the data's offset.
     _sum_about(*grouped, sums)
@@ -103,7 +104,7 @@ def _measure(
 
 def moments_of(rows: Array, weights: Array, full: bool = False) -> Moments:
     """The columns' means and scatter or, with `full`, the whole scatter matrix."""
-    order, weight = np.arange(len(rows), dtype=np.uint32), weights.sum(keepdims=True)
+    order, weight = row_numbers(len(rows)), weights.sum(keepdims=True)
     found = _measure(rows, weights, order, np.array([len(rows)]), weight, full)
     return Moments(float(weight[0]), found.mean[0], found.scatter[0])
 

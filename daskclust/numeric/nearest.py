@@ -8,6 +8,7 @@ lower index, whichever route finds it.
 
 import numpy as np
 
+from .constants import row_numbers
 from .distances import own_squared_distances
 from .jit import Array, frozen
 from .narrow import relabel_narrow
@@ -23,20 +24,18 @@ from .wide import relabel_wide
 def relabel(rows: Array, queue: Array, screen: Screen, bounds: Bounds) -> None:
     """Find the nearest centre of each row whose number, a uint32, is in the queue."""
     route = relabel_wide if len(screen.panels) else relabel_narrow
-    route(frozen(rows), queue, screen, bounds)
+    route(frozen(rows), frozen(queue), screen, bounds)
 
 
-def nearest_bounds(rows: Array, centres: Array) -> Bounds:
-    """Find every row's nearest centre, and its gap to the others."""
-    screen = new_screen(centres, rows.dtype)
-    bounds = new_bounds(len(rows), np.zeros_like(screen.norms))
-    relabel(rows, np.arange(len(rows), dtype=np.uint32), screen, bounds)
-    return bounds
-
-
-def nearest_labels(rows: Array, centres: Array) -> Array:
+def nearest_labels(rows: Array, centres: Array, out: Array | None = None) -> Array:
     """Label every row with its nearest centre."""
-    return nearest_bounds(rows, centres).labels
+    screen = new_screen(centres, rows.dtype)
+    labels = np.empty(len(rows), np.int32) if out is None else out
+    bounds = new_bounds(0, screen.norms)._replace(
+        labels=labels, gaps=np.empty(len(rows), np.float32)
+    )
+    relabel(rows, row_numbers(len(rows)), screen, bounds)
+    return labels
 
 
 def nearest_squares(rows: Array, centres: Array) -> Array:

@@ -11,14 +11,14 @@ import zarr
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
-K, POWER, EARTH_RADIUS = 20, 3, 6_371_008.8
+K, POWER, EARTH_RADIUS = 24, 3, 6_371_008.8
 
 
 class Setting(NamedTuple):
     """One value of each factor. The defaults are the usual setting."""
 
     rows: int = 100_000
-    features: int = 12
+    features: int = 14
     kind: str = "NumPy"
     dtype: str = "float64"
     weighted: bool = False

@@ -20,7 +20,7 @@ from .inputs import Inputs, Setting
 
 PEER_SECONDS = 60
 _KINDS = ("Fortran", "memmap", "Dask", "Zarr", "dataframe")
-_SMALL, _USUAL, _LARGE, _WIDE = "1k rows", "100k rows", "10M rows", "100 features"
+_SMALL, _USUAL, _LARGE, _WIDE = "1k rows", "100k rows", "10M rows", "90 features"
 _STOPPED = Timing(PEER_SECONDS, None)
 
 
@@ -33,7 +33,7 @@ def settings(call: Call, every_factor: bool) -> Iterator[tuple[str, Setting]]:
         return
     yield _LARGE, usual._replace(rows=10_000_000)
     if call.reads_rows:
-        yield _WIDE, usual._replace(features=100)
+        yield _WIDE, usual._replace(features=90)
         yield from ((dtype, usual._replace(dtype=dtype)) for dtype in ("float32", "uint8"))
         yield from ((kind, usual._replace(kind=kind)) for kind in _KINDS)
     if call.weights:
