@@ -121,6 +121,8 @@ class Estimator(FittedToColumns):
         if (stored := saved.state.get("preprocessor_")) is not None:
             model.preprocessor_ = Preprocessor(**stored["params"])
             model.reading_ = saved.state["reading_"]
+            if hasattr(model, "feature_names_in_"):
+                model.preprocessor_.feature_names_in_ = model.feature_names_in_
             for name in Preprocessor._saved:
                 setattr(model.preprocessor_, name, stored["state"][name])
         return model

@@ -37,11 +37,10 @@ def require_flag(name: str, value: Any) -> None:
     require_kind(name, value, bool | np.bool_, "True or False")
 
 
-def is_verbose(verbose: Any) -> bool:
+def check_verbose(verbose: Any) -> None:
     """Check a `verbose`, which is a flag or a level."""
-    return bool(
-        verbose if isinstance(verbose, bool | np.bool_) else require_count("verbose", verbose, 0)
-    )
+    if not isinstance(verbose, bool | np.bool_):
+        require_count("verbose", verbose, 0)
 
 
 def require_kind(name: str, value: Any, kind: Any, described: str) -> None:

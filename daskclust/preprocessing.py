@@ -60,11 +60,11 @@ def _examine(block: Block, wanted: _Wanted, reader: ReadSource | None) -> _Findi
         corners = np.array([rows.min(axis=0), rows.max(axis=0)])
         rows = corners if (np.abs(corners.astype(float)) <= LARGEST_VALUE).all() else rows
     rows = embed(Space(), rows, numbers, reader)
-    boxed = rows[: None if wanted.box else 0]
-    if block.labels is not None and wanted.box:
-        boxed = rows[weights > 0]
-    measured = slice(None if wanted.moments else 0)
-    moments = moments_of(rows[measured], weights[measured], wanted.matrix)
+    boxed = rows[:0]
+    if wanted.box:
+        boxed = rows if block.labels is None else rows[weights > 0]
+    measured = (rows, weights) if wanted.moments else (rows[:0], weights[:0])
+    moments = moments_of(*measured, wanted.matrix)
     return _Findings(masks, float(weights.sum()), moments, bounding_box(boxed))
 
 

@@ -34,11 +34,12 @@ HOMES = {
 DIFFERENCES = {
     "sparse input": r".*sparse input is not supported|.*-sparse_(matrix|array)\]",
     "precomputed and callable metrics": r".*metric must be one of",
-    "private names": r".*has no attribute '_|.*(does_not_estimate_gaussian_param|blas_limited)",
-    "verbose output": r"test_kmeans_verbose",
-    "algorithm has no effect": r"test_warning_elkan_1_cluster",
-    "the default start has converged": r"test_score_max_iter",
-    "a row of weight 0 is never core": r"test_weighted_dbscan",
+    "private names": r".*has no attribute '_(n_init|init|set_parameters|estimate)"
+    r"|.*(does_not_estimate_gaussian_param|blas_limited).*(AssertionError|assert \[\])",
+    "verbose output": r"test_kmeans_verbose.*Initialization complete",
+    "algorithm has no effect": r"test_warning_elkan_1_cluster.*DID NOT WARN",
+    "the default start has converged": r"test_score_max_iter.*assert (\S+) > \1$",
+    "a row of weight 0 is never core": r"test_weighted_dbscan.*DESIRED: array\(\[0\]\)",
     "collapse is refused": r"test_gaussian_mixture_setting_best_params.*CollapseError",
 }
 

@@ -108,6 +108,9 @@ def test_warm_start_goes_on_as_scikit_learn_does():
     assert_allclose(ours.means_, theirs.means_)
     with pytest.raises(dc.InputError, match="warm_start needs"):
         ours.set_params(n_components=5).fit(X)
+    tied = dc.GaussianMixture(3, covariance_type="tied", warm_start=True).fit(X)
+    with pytest.raises(dc.InputError, match="warm_start needs"):
+        tied.set_params(covariance_type="diag").fit(X)
 
 
 def test_a_callable_init_gets_a_sample_and_is_not_saved(tmp_path):

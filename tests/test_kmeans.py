@@ -234,3 +234,12 @@ def test_many_clusters_within_a_small_budget(init):
 def test_bad_parameters_and_rows_are_named(options, X, message):
     with pytest.raises(dc.InputError, match=message):
         dc.KMeans(**{"n_clusters": 2, **options}).fit(X)
+
+
+def test_a_fit_cut_short_beyond_memory_ends_on_centres_that_it_reached(monkeypatch):
+    rows = da.random.default_rng(0).uniform(size=(60_000, 8), chunks=(2000, 8))
+    with dask.config.set({"daskclust.memory-limit": "2MB"}):
+        usual = dc.KMeans(40, max_iter=1, random_state=0).fit(rows)
+        monkeypatch.setattr("daskclust.kmeans.fit._MOMENTUM", 0)
+        plain = dc.KMeans(40, max_iter=1, random_state=0).fit(rows)
+    assert np.array_equal(usual.cluster_centers_, plain.cluster_centers_)

@@ -188,3 +188,10 @@ def test_a_bad_row_is_named_among_left_out_ones():
 def test_a_matrix_beyond_the_budget_is_refused():
     with pytest.raises(dc.InputError, match=r"distance matrix.*lazily"):
         dc.metrics.pairwise_distances(np.zeros((10**6, 1)))
+
+
+def test_tiny_chunks_do_not_square_the_tasks():
+    rows = np.random.default_rng(0).normal(size=(2000, 2))
+    found = dc.metrics.pairwise_distances(da.from_array(rows, chunks=(10, -1)))
+    assert found.npartitions == 1
+    assert np.allclose(found, cdist(rows, rows))

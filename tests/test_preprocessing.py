@@ -80,3 +80,26 @@ def test_faults():
         dc.Preprocessor(pca=3).fit(X)
     with pytest.raises(dc.InputError, match="latitude and longitude"):
         dc.Preprocessor(scale="standard").fit_model(dc.DBSCAN(metric="geographic"), X)
+
+
+def test_a_light_remote_row_costs_no_accuracy():
+    rows, weights = np.random.default_rng(0).normal(size=(1000, 1)), np.ones(1000)
+    rows[0], weights[0] = 1e9, 1e-18
+    fitted = dc.Preprocessor(scale="standard").fit(rows, sample_weight=weights)
+    assert np.isclose(fitted.scale_[0] ** 2, np.cov(rows[:, 0], aweights=weights, ddof=0))
+
+
+def test_a_loaded_preprocessor_still_checks_column_names(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["a", "b"])
+    dc.Preprocessor(scale="standard").fit_model(dc.KMeans(2), frame).save(tmp_path / "model")
+    with pytest.raises(dc.InputError, match="same order"):
+        dc.load(tmp_path / "model").preprocessor_.transform(frame[["b", "a"]])
+
+
+def test_columns_in_fortran_order_are_bounded_and_checked_alike():
+    rows = np.asfortranarray(np.random.default_rng(0).normal(size=(500, 3)))
+    fitted = dc.Preprocessor(scale="minmax").fit(rows)
+    assert np.array_equal(fitted.scale_, np.ptp(rows, axis=0))
+    rows[77, 1] = np.nan
+    with pytest.raises(dc.InputError, match="Row 77 holds NaN in column 1"):
+        fitted.fit(rows)

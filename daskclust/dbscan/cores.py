@@ -1,13 +1,12 @@
 """A fitted model's core rows, by block, and the labelling of new rows with them."""
 
-import uuid
 from collections.abc import Iterator
+from operator import getitem
 from typing import Any, NamedTuple, Protocol
 
-import dask.array as da
 import numpy as np
-from dask.task_spec import Task
 
+from ..data.lazy import chunks_of, from_calls, unique
 from ..data.scratch import Piece, Scratch
 from ..data.source import ReadSource
 from ..engine import progress
@@ -96,33 +95,41 @@ class Cores(NamedTuple):
 
     def in_input_order(self) -> Array:
         """All the core rows, in memory."""
-        rows = np.empty((int(self.sizes.sum()), self.boxes.shape[2]), self.dtype)
+        n, d = int(self.sizes.sum()), self.boxes.shape[2]
         current_scheduler().budget.require(
-            3 * rows.nbytes, f"{len(rows):,} core rows", "index the input with core_sample_mask_"
+            3 * n * d * self.dtype.itemsize,
+            f"{n:,} core rows",
+            "index the input with core_sample_mask_",
         )
-        if self.blocks:
-            found, ids, _ = map(np.concatenate, zip(*map(_whole, self.blocks), strict=True))
-            found.take(np.argsort(ids), axis=0, out=rows)
-        return rows
+        if n == 0:
+            return np.empty((0, d), self.dtype)
+        rows, ids, _ = map(np.concatenate, zip(*map(_whole, self.blocks), strict=True))
+        return np.asarray(rows[np.argsort(ids)])
 
     def to_state(self) -> dict[str, Any]:
         """Arrays to save, the large ones lazy."""
-        state: dict[str, Any] = {"sizes": self.sizes, "boxes": self.boxes}
-        token, d = uuid.uuid4().hex, self.boxes.shape[2]
-        loads = {
-            (f"cores-{token}", i): Task((f"cores-{token}", i), _whole, b)
-            for i, b in enumerate(self.blocks)
+        numbers = np.empty(0, np.int64)
+        columns: list[Any] = [np.empty((0, self.boxes.shape[2]), self.dtype), numbers, numbers]
+        if sizes := self.sizes.tolist():
+            # Each chunk of this holds all three columns, so that a block is read once.
+            loaded = from_calls(
+                unique("cores"), ((_whole, block) for block in self.blocks), sizes, numbers
+            )
+            columns = [
+                from_calls(
+                    unique("column"),
+                    ((getitem, part, i) for part in chunks_of(loaded)),
+                    sizes,
+                    like,
+                    [loaded],
+                )
+                for i, like in enumerate(columns)
+            ]
+        return {
+            "sizes": self.sizes,
+            "boxes": self.boxes,
+            **dict(zip(_COLUMNS, columns, strict=True)),
         }
-        for position, column in enumerate(_COLUMNS):
-            meta = np.empty((0, d), self.dtype) if column == "rows" else np.empty(0, np.int64)
-            name, rest = f"{column}-{token}", (0,) * (meta.ndim - 1)
-            graph = {
-                (name, i, *rest): Task((name, i, *rest), tuple.__getitem__, load.ref(), position)
-                for i, load in enumerate(loads.values())
-            }
-            chunks = (tuple(self.sizes.tolist()), *((size,) for size in meta.shape[1:]))
-            state[column] = da.Array(loads | graph, name, chunks, meta=meta) if loads else meta
-        return state
 
 
 def _find_box(scratch: Scratch, pieces: list[Piece], dtype: Any) -> Array:

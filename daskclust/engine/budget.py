@@ -19,9 +19,8 @@ _NOMINAL_SAMPLE_BYTES = 256 * 10**6
 def parse_limit(value: Any) -> int:
     """Read a size such as "1GB"."""
     try:
-        size = (
-            0 if isinstance(value, str) and not value.strip() else parse_bytes(value)
-        )  # Dask takes no text for 1 byte.
+        blank = isinstance(value, str) and not value.strip()  # Dask would read it as 1 byte.
+        size = 0 if blank else parse_bytes(value)
     except (ValueError, TypeError, AttributeError, OverflowError):
         size = 0
     if isinstance(value, bool) or size <= 0:

@@ -22,7 +22,7 @@ DISTANCES = (
 ALL_DISTANCES = (*DISTANCES, "haversine", "geographic")  # With those on the globe.
 
 
-def check_metric_params(metric: str, metric_params: Any) -> None:
+def check_metric_params(metric: str, metric_params: Any, p: Any = None) -> None:
     """Refuse parameters that a metric does not have."""
     allowed = {"mahalanobis": {"VI"}, "minkowski": {"p"}}.get(metric, set())
     if metric_params is not None and not (
@@ -30,6 +30,11 @@ def check_metric_params(metric: str, metric_params: Any) -> None:
     ):
         cure = f"None, or a dict with the key {min(allowed)!r}" if allowed else "None"
         raise InputError(f"With metric={metric!r}, metric_params must be {cure}.")
+    given = (metric_params or {}).get("p", p)
+    if given is not None and not (is_number(given) and given >= 1):
+        raise InputError(f"p must be a number of at least 1, not {shown(given)}.")
+    if is_number(p) and p != given:
+        warnings.warn(f"p={given} in metric_params overrides p={p}.", SyntaxWarning, stacklevel=4)
 
 
 def fit_whitening(
@@ -61,10 +66,6 @@ def space_for(metric: str, whitening: Array | None, precise: bool = False) -> Sp
 def power_of(metric: str, p: Any, metric_params: Any) -> float:
     """The p of the Minkowski norm that a metric is in its space."""
     given = (metric_params or {}).get("p", p)
-    if given is not None and not (is_number(given) and given >= 1):
-        raise InputError(f"p must be a number of at least 1, not {shown(given)}.")
-    if is_number(p) and p != given:
-        warnings.warn(f"p={given} in metric_params overrides p={p}.", SyntaxWarning, stacklevel=1)
     if metric == "minkowski":
         return 2.0 if given is None else float(given)
     return {"manhattan": 1.0, "cityblock": 1.0, "l1": 1.0, "chebyshev": np.inf}.get(metric, 2.0)

@@ -85,7 +85,7 @@ def _at_once(source: Source, space: Space, result: _Result, work: int) -> Array:
     return out
 
 
-def no_taller_than(rows: da.Array, most: int) -> da.Array:
+def _no_taller_than(rows: da.Array, most: int) -> da.Array:
     """Cut the chunks that have too many rows."""
     if max(rows.chunks[0]) <= most:
         return rows
@@ -96,7 +96,7 @@ def no_taller_than(rows: da.Array, most: int) -> da.Array:
 def _lazily(source: Source, space: Space, result: _Result) -> da.Array:
     rows, columns = source.to_dask(), result.columns
     if columns:
-        rows = no_taller_than(rows, max(1, _RESULT_CHUNK_BYTES // (8 * columns[0])))
+        rows = _no_taller_than(rows, max(1, _RESULT_CHUNK_BYTES // (8 * columns[0])))
     reader = source if isinstance(source, ReadSource) else None
     # One object for all chunks, so that a cluster is sent the model once.
     compute, sizes = partial(_on_chunk, space=space, reader=reader, result=result), rows.chunks[0]

@@ -145,7 +145,7 @@ class HierarchicalClustering(ClusterMixin, Estimator):
         require_choice("metric", self.metric, DISTANCES)
         require_choice("strategy", self.strategy, ("agglomerative", "divisive"))
         require_count("n_centroids", self.n_centroids)
-        check_metric_params(self.metric, self.metric_params)
+        check_metric_params(self.metric, self.metric_params, self.p)
         check_random_state(self.random_state)
         euclidean = self._power == 2 and self.metric not in ("cosine", "correlation")
         if self.linkage in ("ward", "centroid") and not euclidean:

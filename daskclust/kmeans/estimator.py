@@ -22,8 +22,8 @@ from ..numeric.spaces import BadRowError, Space, result_dtype
 from ..numeric.sums import group_counts, group_weights
 from ..parameters import (
     check_random_state,
+    check_verbose,
     generator_for,
-    is_verbose,
     require_array,
     require_choice,
     require_count,
@@ -136,7 +136,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         elif not isinstance(settings.init, str):
             settings = settings._replace(init=self._embedded_start(settings.init, space))
         table = kmeans_table(source, weights, space, settings.k, hold=True)
-        with progress.verbose(is_verbose(self.verbose)):
+        with progress.verbose(1 if self.verbose else 0):
             fitted = fit_kmeans(table, settings, rng)
 
         self._adopt_columns(source)
@@ -199,7 +199,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         require_choice("metric", self.metric, METRICS)
         check_metric_params(self.metric, self.metric_params)
         check_random_state(self.random_state)
-        is_verbose(self.verbose)
+        check_verbose(self.verbose)
         require_flag("copy_x", self.copy_x)
         require_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         if isinstance(self.init, str):
@@ -226,8 +226,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return Settings(k, init, n_init, int(self.max_iter), float(self.tol))
 
     def _called_start(self, space: Space, sample: Array, seed: int) -> Array:
-        rows, random_state = space.to_input(sample), np.random.RandomState(seed % 2**32)
-        centres = self.init(rows.copy(), self.n_clusters, random_state=random_state)
+        rows = space.to_input(sample).astype(result_dtype(sample.dtype))
+        # The sample's rows are distinct, so they may be fewer than the clusters.
+        rows = np.resize(rows, (max(len(rows), self.n_clusters), rows.shape[1]))
+        centres = self.init(rows, self.n_clusters, random_state=np.random.RandomState(seed % 2**32))
         shape = int(self.n_clusters), rows.shape[1]
         return self._embedded_start(require_array("init's result", centres, shape), space)
 

@@ -15,7 +15,7 @@ from ..numeric.jit import Array
 from ..numeric.nearest import nearest_labels, nearest_squares
 from ..numeric.sampling import Sample, draw_seed, join, subsample
 from ..numeric.spaces import Space
-from ..numeric.sums import group_weights, merge_sums
+from ..numeric.sums import group_counts, group_weights, merge_sums
 from .effort import plan_effort, sample_rows
 from .lloyd import SHIFT, Descent, Pass, assign, lloyd, next_centres, settle, squared_shift
 from .merging import cheapest_merge
@@ -102,14 +102,15 @@ class _Run:
     def _check_against(self, larger: Table, seen: Sample, centres: Array) -> Array:
         """Give clusters that a sample missed the chance of a centre."""
         probe = Unexplained.by(centres, seen, draw_seed(self.rng))
-        return self._reconsider(seen, probe, assign(larger, centres, probe))
+        found = self._reconsider(seen, probe, assign(larger, centres, probe))
+        return centres if found is None else found
 
-    def _reconsider(self, seen: Sample, probe: Unexplained, visit: Pass) -> Array:
-        """Search again if the rows that a sample missed could be worth a centre."""
+    def _reconsider(self, seen: Sample, probe: Unexplained, visit: Pass) -> Array | None:
+        """New centres, if the rows that a sample missed could be worth one."""
         centres, missed = probe.centres, visit.answers[0]
         at_stake = np.sum(missed.weights * (nearest_squares(missed.rows, centres) - probe.beyond))
         if at_stake <= 0 or at_stake <= cheapest_merge(centres, group_weights(visit.sums)):
-            return centres
+            return None
         search = Search(self.table, join(seen, missed), self.settings.k, self.rng)
         if self.settings.init != "auto":
             return search.plus_plus()
@@ -138,17 +139,11 @@ class _Run:
             if len(shifts) > 1 and self._is_settled(centres, moved, visit):
                 descent = Descent(centres, shifts, True)
                 return _Round(Fitted(descent, visit.answers[0], visit.sums, None), centres)
-            found = ahead = (
-                self._reconsider(seen, unexplained, visit) if len(shifts) == 1 else centres
-            )
-            if found is centres:  # Otherwise this pass's sums belong to other clusters.
-                found, held_back = self._iterate_near_boundaries(centres, moved, visit)
-                # Rows that were not kept would have pulled further the same way: Nesterov's step.
-                ahead = (
-                    settle(table, found + _MOMENTUM * (found - state.reached), found)
-                    if held_back
-                    else found
-                )
+            found = self._reconsider(seen, unexplained, visit) if len(shifts) == 1 else None
+            if found is None:
+                found, ahead = self._advance(centres, moved, visit, state.reached)
+            else:  # This pass's sums belong to other clusters.
+                ahead = found
             progress.expect(min(2, max_iter - len(shifts) + 1))
             return _Round(state.fitted._replace(descent=Descent(ahead, shifts, False)), found)
 
@@ -158,10 +153,9 @@ class _Run:
 
         with progress.stage("iterating", 2):
             start = Fitted(Descent(centres, [], False), np.empty(0), np.empty(0), None)
-            fitted = checkpoint.loop("rounds", _Round(start, centres), read_once, finished).fitted
-            centres, _, converged = fitted.descent
-            scored = converged and np.array_equal(self._published(centres), centres)
-            return fitted if scored else self._score(fitted.descent)
+            fitted, centres = checkpoint.loop("rounds", _Round(start, centres), read_once, finished)
+            scored = fitted.descent.converged and np.array_equal(self._published(centres), centres)
+            return fitted if scored else self._score(fitted.descent._replace(centres=centres))
 
     def _is_settled(self, centres: Array, moved: Array, visit: Pass) -> bool:
         """Whether the next step is too short, or gains too little, to be worth a read."""
@@ -169,12 +163,12 @@ class _Run:
         negligible = gain <= self.settings.tol * visit.answers[0].sum()
         return bool(negligible or squared_shift(moved, centres) <= self.tolerance)
 
-    def _iterate_near_boundaries(
-        self, centres: Array, moved: Array, visit: Pass
-    ) -> tuple[Array, bool]:
+    def _advance(
+        self, centres: Array, moved: Array, visit: Pass, last: Array
+    ) -> tuple[Array, Array]:
         """Go on from `moved`, with all but the pass's boundary rows kept in their clusters.
 
-        Also say whether so many rows changed cluster that others would have followed.
+        Return the centres that this reaches, and those for the next read.
         """
         boundary = self.table.of_sample(join(*visit.answers.pop()))
         with progress.stage("iterating near the boundaries"):
@@ -183,7 +177,10 @@ class _Run:
                 boundary, moved, 50, self.tolerance / 16, merge_sums(visit.sums, -sums)
             ).centres
             (after,) = assign(boundary, found, Labels()).answers
-        return found, bool(np.mean(before != after) > _CROWDED_BOUNDARY)
+        if np.mean(before != after) <= _CROWDED_BOUNDARY or not group_counts(visit.sums).all():
+            return found, found
+        # So many rows changed cluster that others would have followed: take Nesterov's step.
+        return found, settle(self.table, found + _MOMENTUM * (found - last), found)
 
     def _published(self, centres: Array) -> Array:
         space = self.table.space

@@ -14,7 +14,7 @@ from ..engine.metric_spaces import (
     power_of,
     space_for,
 )
-from ..engine.rowwise import map_rows, no_taller_than
+from ..engine.rowwise import map_rows
 from ..engine.schedulers import current_scheduler
 from ..engine.shard import embed
 from ..errors import InputError
@@ -39,7 +39,7 @@ class Distance(NamedTuple):
     ) -> "Distance":
         """Check a metric's parameters, and fit it to the rows that are in clusters."""
         require_choice("metric", metric, ALL_DISTANCES)
-        check_metric_params(metric, metric_params)
+        check_metric_params(metric, metric_params, p)
         power = power_of(metric, p, metric_params)
         if labels is not None and metric == "mahalanobis" and not metric_params:
             rows = source.to_dask()
@@ -62,15 +62,10 @@ def _between_chunks(rows: Array, others: Array, distance: Distance, dtype_: Any)
 
 
 def _lazily_embedded(source: Source, space: Space, n_others: int) -> da.Array:
-    """In chunks whose distances to the other side's make a square's worth."""
-    height = _LAZY_SIDE**2 // min(n_others, _LAZY_SIDE)
+    """In chunks whose distances to the other side's make up to a square's worth."""
     rows = source.to_dask()
-    # Many short chunks on both sides would make the square of their number in tasks.
-    rows = (
-        no_taller_than(rows, height)
-        if height > _LAZY_SIDE
-        else rows.rechunk({0: height}, method="tasks")
-    )
+    height = min(_LAZY_SIDE**2 // min(n_others, _LAZY_SIDE), max(_LAZY_SIDE, *rows.chunks[0]))
+    rows = rows.rechunk({0: height}, method="tasks")
     chunks = rows.chunks[0], space.width(source.shape[1])
     meta = np.empty((0, 0), space.dtype(source.dtype))
     return rows.map_blocks(_embedded, space=space, chunks=chunks, meta=meta)

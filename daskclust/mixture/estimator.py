@@ -24,8 +24,8 @@ from ..numeric.jit import Array
 from ..numeric.spaces import Space, result_dtype, working_dtype
 from ..parameters import (
     check_random_state,
+    check_verbose,
     generator_for,
-    is_verbose,
     require_array,
     require_choice,
     require_count,
@@ -160,7 +160,7 @@ class GaussianMixture(DensityMixin, Estimator):
         require_choice("init_params", self.init_params, INITS)
         check_random_state(self.random_state)
         require_flag("warm_start", self.warm_start)
-        is_verbose(self.verbose)
+        check_verbose(self.verbose)
         require_count("verbose_interval", self.verbose_interval)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -171,7 +171,7 @@ class GaussianMixture(DensityMixin, Estimator):
         require_rows(source.shape[0], "n_components", self.n_components)
         family = FAMILIES[self.covariance_type](int(self.n_components), source.shape[1])
         warm = self.warm_start and hasattr(self, "means_")
-        with one_blas_thread(), progress.verbose(is_verbose(self.verbose) * self.verbose_interval):
+        with one_blas_thread(), progress.verbose(self.verbose_interval if self.verbose else 0):
             settings = Settings(
                 family,
                 float(self.tol),
@@ -179,7 +179,7 @@ class GaussianMixture(DensityMixin, Estimator):
                 int(self.max_iter),
                 int(self.n_init),
                 self.init_params,
-                self._last_fit(family) if warm else self._given(family),
+                self._last_fit(source) if warm else self._given(family),
                 self.lower_bound_ if warm else -np.inf,
             )
             with progress.stage("reading"):
@@ -189,11 +189,16 @@ class GaussianMixture(DensityMixin, Estimator):
         del table
 
         self._adopt_columns(source)
+        self._fitted_type = self.covariance_type
         self.weights_, self.means_, self.covariances_, self.precisions_cholesky_ = ascent.mixture
         self.cluster_weights_ = self.weights_ * weight
         self.lower_bounds_ = [float(value) for value in ascent.history]
         self.n_iter_, self.converged_ = len(ascent.history), ascent.converged
         self.labels_ = self._per_row(source, "labels", np.int32)
+        if self.verbose:
+            progress.note(
+                f"mean log-likelihood {self.lower_bound_:.6g} after {self.n_iter_} iterations"
+            )
         if not self.converged_ and self.max_iter > 0:
             warnings.warn(
                 f"Best performing initialization did not converge in {self.max_iter} iterations. "
@@ -253,11 +258,14 @@ class GaussianMixture(DensityMixin, Estimator):
             part[:] = self.means_[c] + family.colour(mixture, c, part)
         return rows, np.repeat(np.arange(family.k), counts)
 
-    def _last_fit(self, family: Family) -> Given:
-        if (self.means_.shape, self.covariances_.shape) != ((family.k, family.d), family.shape):
+    def _last_fit(self, source: Source) -> Given:
+        self._same_columns(source)
+        kind = getattr(self, "_fitted_type", self.covariance_type)  # A loaded model has none.
+        alike = (kind, len(self.means_)) == (self.covariance_type, self.n_components)
+        if not alike or hasattr(self, "preprocessor_"):
             raise InputError(
-                "warm_start needs the features, n_components and covariance_type of the last "
-                "fit. Restore them, or set warm_start=False."
+                "warm_start needs the n_components and covariance_type of the last fit, and no "
+                "preprocessor. Restore them, or set warm_start=False."
             )
         return Given(*self._mixture)
 

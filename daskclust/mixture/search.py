@@ -16,7 +16,7 @@ from .em import EM, Ascent, evaluate_rows, precision_for
 from .families import CollapseError, Mixture
 
 _CROWDED_STEPS, _POLISHING_STEPS, _MOST_CYCLES = 8, 20, 4
-# Gains in mean log-likelihood that show that more is to be had: from a step, and from a cycle.
+# Changes in mean log-likelihood that show that more is to be had: from a step, and from a cycle.
 _BRISK_STEP, _BRISK_CYCLE = 0.02, 0.1
 _MERGE_CANDIDATES = 4  # For each component, among those with the nearest means.
 
@@ -35,7 +35,7 @@ class Search:
     def improve(self, mixture: Mixture, cycles: int) -> Mixture:
         """In each cycle, split some components and merge as many. Keep what helps.
 
-        Large gains earn more cycles than were asked for.
+        A large gain or loss shows that optima differ widely, and earns a further cycle.
         """
         best = self._polish(mixture)
         for cycle in range(_MOST_CYCLES if self.k > 1 else 0):

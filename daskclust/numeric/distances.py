@@ -66,7 +66,8 @@ def _own_distances(rows: Array, labels: Array, points: Array, out: Array) -> Non
 def own_squared_distances(rows: Array, labels: Array, points: Array) -> Array:
     """Squared distance from each row to the point that its label names."""
     out = np.empty(len(rows))
-    _own_distances(frozen(rows), labels, frozen(points), out)
+    rows, points = (frozen(np.ascontiguousarray(x)) for x in (rows, points))
+    _own_distances(rows, labels, points, out)
     return out
 
 

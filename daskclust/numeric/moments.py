@@ -23,14 +23,16 @@ class Moments(NamedTuple):
 
 @kernel
 def _sum_about(rows: Array, weights: Array, order: Array, ends: Array, out: Array) -> None:
-    """For each group, out has its first row of weight, and both moments about that row."""
+    """For each group, out has its heaviest row, and both moments about that row."""
     d, start = rows.shape[1], 0
     for group, end in enumerate(ends):
         origin, firsts, seconds = out[0, group], out[1, group], out[2, group]
-        while start < end and weights[order[start]] == 0:
-            start += 1
-        for f in range(d if start < end else 0):
-            origin[f] = rows[order[start], f]
+        heaviest, most = 0, -1.0
+        for i in order[start:end]:
+            if weights[i] > most:
+                heaviest, most = i, weights[i]
+        for f in range(d if most > 0 else 0):
+            origin[f] = rows[heaviest, f]
         for strip in range(start, end, STRIP):
             for f in range(0, d, DOUBLE_LANES):
                 about, first, second = load(origin, f), load(firsts, f), load(seconds, f)
