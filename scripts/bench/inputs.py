@@ -49,9 +49,13 @@ class Inputs:
         place = metric if self._on_globe else ""
         self._stem = folder / f"{setting.rows}-{setting.features}-{setting.dtype}{place}"
 
+    def path(self, ending: str) -> Path:
+        """A place for a file that belongs to these rows."""
+        return self._stem.with_suffix(f".{ending}")
+
     def write(self) -> None:
         """Store the rows, unless an earlier case did."""
-        if self._stem.with_suffix(".npy").exists():
+        if self.path("npy").exists():
             return
         n, d, _, dtype, _, metric = self.setting
         rows, labels = draw(n, 2 if self._on_globe else d, self._seed)
@@ -60,18 +64,18 @@ class Inputs:
         if dtype == "uint8":
             rows = np.clip(128 + 32 * rows / rows.std(), 0, 255)
         rows = rows.astype(dtype)
-        np.save(self._stem.with_suffix(".npy"), rows)
-        np.save(self._stem.with_suffix(".labels.npy"), labels)
+        np.save(self.path("npy"), rows)
+        np.save(self.path("labels.npy"), labels)
         if n <= 10**6:
-            zarr.create_array(self._stem.with_suffix(".zarr"), data=rows, chunks=(n // 4, d))
+            zarr.create_array(self.path("zarr"), data=rows, chunks=(n // 4, d))
 
     @cached_property
     def array(self) -> np.ndarray:
-        return np.load(self._stem.with_suffix(".npy"))
+        return np.load(self.path("npy"))
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return np.load(self._stem.with_suffix(".labels.npy"))
+        return np.load(self.path("labels.npy"))
 
     @cached_property
     def weights(self) -> np.ndarray | None:
@@ -88,9 +92,9 @@ class Inputs:
         kinds = {
             "NumPy": lambda: self.array,
             "Fortran": lambda: np.asfortranarray(self.array),
-            "memmap": lambda: np.load(self._stem.with_suffix(".npy"), mmap_mode="r"),
+            "memmap": lambda: np.load(self.path("npy"), mmap_mode="r"),
             "Dask": lambda: da.from_array(self.array, chunks=(self.setting.rows // 4, -1)),
-            "Zarr": lambda: zarr.open_array(self._stem.with_suffix(".zarr"), mode="r"),
+            "Zarr": lambda: zarr.open_array(self.path("zarr"), mode="r"),
             "dataframe": lambda: pd.DataFrame(self.array),
         }
         return kinds[self.setting.kind]()

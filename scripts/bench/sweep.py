@@ -14,11 +14,13 @@ from typing import Any
 
 import psutil
 
-from .calls import CALLS, VARIANTS, Call
+from . import calls, file_calls
+from .calls import Call
 from .harness import OURS, Run, Timing, table, time_call
 from .inputs import Inputs, Setting
 
 PEER_SECONDS = 60
+_EVERY_CALL = calls.CALLS | calls.VARIANTS | file_calls.CALLS | file_calls.VARIANTS
 _KINDS = ("Fortran", "memmap", "Dask", "Zarr", "dataframe")
 _SMALL, _USUAL, _LARGE, _WIDE = "1k rows", "100k rows", "10M rows", "90 features"
 _STOPPED = Timing(PEER_SECONDS, None)
@@ -43,7 +45,7 @@ def settings(call: Call, every_factor: bool) -> Iterator[tuple[str, Setting]]:
 
 @lru_cache(1)
 def _prepared(name: str, side: str, setting: Setting, folder: Path, seed: int) -> Any:
-    call, inputs = (CALLS | VARIANTS)[name], Inputs(setting, folder, seed)
+    call, inputs = _EVERY_CALL[name], Inputs(setting, folder, seed)
     maker = call.ours if side == OURS else call.peers[side]
     if side == OURS:  # Compile. The peers have nothing to warm up but their threads.
         small = Inputs(setting._replace(rows=min(setting.rows, Setting().rows)), folder, seed)
@@ -100,7 +102,7 @@ class Home:
 
 def _race(run: Run, homes: tuple[Home, Home], name: str, setting: Setting) -> tuple[Timing, Timing]:
     """Our timing, and the fastest peer's."""
-    sides = [OURS, *(CALLS | VARIANTS)[name].peers]
+    sides = [OURS, *_EVERY_CALL[name].peers]
     rounds: dict[str, list[Timing]] = {side: [] for side in sides}
     for repeat in range(run.repeats):
         for side in sides:
@@ -150,11 +152,10 @@ def _matrix(cells: dict[str, dict[str, str]], columns: list[str]) -> str:
     return table(["call", *columns], lines)
 
 
-def sweep(run: Run) -> str:
-    """Every public call beside scikit-learn or SciPy, varying one factor at a time."""
+def _sweep(run: Run, module: Any) -> str:
     homes, ratios, cells = (Home(), Home()), {}, dict[str, dict[str, str]]()
-    for name, call in (CALLS | VARIANTS).items():
-        for label, setting in settings(call, name in CALLS):
+    for name, call in (module.CALLS | module.VARIANTS).items():
+        for label, setting in settings(call, name in module.CALLS):
             if not run.wants(f"{name}: {label}"):
                 continue
             for rows in {setting.rows, min(setting.rows, Setting().rows)}:
@@ -167,8 +168,12 @@ def sweep(run: Run) -> str:
     for home in homes:
         home.close()
     factors = [_SMALL, _USUAL, _LARGE, _WIDE, "float32", "uint8", "weights"]
-    metrics = list(dict.fromkeys(metric for call in CALLS.values() for metric in call.metrics))
-    parts = [_matrix(cells, columns) for columns in (factors, list(_KINDS), metrics)]
+    metrics = list(
+        dict.fromkeys(metric for call in module.CALLS.values() for metric in call.metrics)
+    )
+    used = {label for found in cells.values() for label in found}
+    groups = ([label for label in group if label in used] for group in (factors, _KINDS, metrics))
+    parts = [_matrix(cells, columns) for columns in groups if columns]
     if ratios:
         worst = min(ratios, key=ratios.__getitem__)
         parts.append(
@@ -180,4 +185,14 @@ def sweep(run: Run) -> str:
     return "\n\n".join(parts)
 
 
-SUITES = {"sweep": sweep}
+def sweep(run: Run) -> str:
+    """Every call that computes, beside scikit-learn or SciPy, varying one factor at a time."""
+    return _sweep(run, calls)
+
+
+def files(run: Run) -> str:
+    """The calls that read, write and draw, beside pandas, NumPy, Zarr, joblib and SciPy."""
+    return _sweep(run, file_calls)
+
+
+SUITES = {"sweep": sweep, "sweep-files": files}
