@@ -1,5 +1,6 @@
 """Whole commands, from the start of the process to its exit."""
 
+import os
 import shutil
 import statistics
 import subprocess
@@ -16,8 +17,10 @@ IMPORTS = "import dask.array, zarr, numba, sklearn.base"
 
 
 def _seconds(command: list[Any]) -> float:
+    # With a PYTHONPATH, a checkout and its compiled kernels could stand in for the install.
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     started = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True, env=environment)
     return time.perf_counter() - started
 
 
