@@ -18,6 +18,8 @@ from .em import EM, Ascent
 from .families import Family, Mixture
 from .search import Search
 
+_MOST_CYCLES = 4
+
 
 class Given(NamedTuple):
     """The starting parameters that the user gave, checked."""
@@ -90,7 +92,7 @@ def _start(em: EM, found: Survey, settings: Settings, rng: np.random.Generator) 
     if given or settings.init_params != "kmeans" or settings.max_iter == 0:
         return mixture._replace(**given)
     ratio = (len(found.sample.rows) if found.complete else table.n_rows) / len(few.rows)
-    mixture = search.improve(mixture, round(ratio / 8))
+    mixture = search.improve(mixture, min(_MOST_CYCLES, max(1, round(ratio / 8))))
     if found.complete:
         return mixture
     return (

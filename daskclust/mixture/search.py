@@ -15,9 +15,7 @@ from ..numeric.sums import add_rows, group_means, zero_sums
 from .em import EM, Ascent, evaluate_rows, precision_for
 from .families import CollapseError, Mixture
 
-_CROWDED_STEPS, _POLISHING_STEPS, _MOST_CYCLES = 8, 20, 4
-# Changes in mean log-likelihood that show that more is to be had: from a step, and from a cycle.
-_BRISK_STEP, _BRISK_CYCLE = 0.02, 0.1
+_CROWDED_STEPS, _POLISHING_STEPS = 3, 20
 _MERGE_CANDIDATES = 4  # For each component, among those with the nearest means.
 
 
@@ -33,22 +31,17 @@ class Search:
         return self.em.from_labels(*self.sample, labels, k)
 
     def improve(self, mixture: Mixture, cycles: int) -> Mixture:
-        """In each cycle, split some components and merge as many. Keep what helps.
-
-        A large gain or loss shows that optima differ widely, and earns a further cycle.
-        """
+        """In each cycle, split some components and merge as many. Keep what helps."""
         best = self._polish(mixture)
-        for cycle in range(_MOST_CYCLES if self.k > 1 else 0):
+        for cycle in range(cycles if self.k > 1 else 0):
             count = self.k if cycle == 0 else int(self.rng.integers(1, self.k // 3 + 3))
             try:
                 trial = self._polish(self._shrink(self._split(best.mixture, count)))
             except CollapseError:
-                trial = best
-            gain = trial.history[-1] - best.history[-1]
+                continue
             # The same components in another order must not win by a rounding error.
-            best = trial if gain > 1e-6 else best
-            if cycle + 1 >= cycles and abs(gain) < _BRISK_CYCLE:
-                break
+            if trial.history[-1] > best.history[-1] + 1e-6:
+                best = trial
         return best.mixture
 
     def _polish(self, mixture: Mixture) -> Ascent:
@@ -88,7 +81,7 @@ class Search:
 
     def _shrink(self, mixture: Mixture) -> Mixture:
         """Merge the cheapest pairs, no component twice in a round, until k remain."""
-        mixture = self.em.ascend(mixture, _CROWDED_STEPS, _BRISK_STEP).mixture
+        mixture = self.em.ascend(mixture, _CROWDED_STEPS, self.tol).mixture
         while (m := len(mixture.weights)) > self.k:
             target, used = np.arange(m), np.zeros(m, bool)
             merges = m - self.k if m - self.k <= 2 else (m - self.k + 1) // 2
