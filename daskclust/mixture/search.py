@@ -15,7 +15,7 @@ from ..numeric.sums import add_rows, group_means, zero_sums
 from .em import EM, Ascent, evaluate_rows, precision_for
 from .families import CollapseError, Mixture
 
-_CROWDED_STEPS, _POLISHING_STEPS = 3, 20
+_CROWDED_STEPS, _POLISHING_STEPS = 3, 8
 _MERGE_CANDIDATES = 4  # For each component, among those with the nearest means.
 
 
