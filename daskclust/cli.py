@@ -19,7 +19,7 @@ from .errors import InputError
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Modules live for good, so collecting garbage among them is a fifth of a small job wasted."""
+    """Modules live for good, so collecting garbage among them is wasted time."""
     gc.disable()
     try:
         yield
